@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The editable install links each file, so it is redone when a folder gains or loses one.
+FOLDERS := $(shell find features models predictor -type d -not -name __pycache__)
+
+.PHONY: install demo test lint clean
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml $(FOLDERS)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jobrisk needs Python 3.11 or later: try make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
+	touch $@
+
+demo: install
+	$(BIN)/jobrisk demo
+
+# One thread for each test process: OpenMP is very slow on shared cores.
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+clean:
+	rm -rf .venv build *.egg-info .mypy_cache .pytest_cache .ruff_cache

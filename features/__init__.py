@@ -1,0 +1,1 @@
+"""The job table, its labels, name and path clusters, and as-of history features."""

@@ -1,0 +1,60 @@
+"""What was known about a job at a moment: the one feature path of training, replay and live scoring."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from jobrisk.features import activity_features
+from jobrisk.features.arrays import Floats, Ints
+from jobrisk.features.outcome_features import Named, lately, rates, resubmission, retry_habits, runtimes, streaks
+from jobrisk.features.questions import Questions
+from jobrisk.features.table import DAY, HOUR
+from jobrisk.features.timeline import Timeline
+
+Features: TypeAlias = dict[str, Floats]
+
+_WIDER = (rates, streaks, runtimes)
+_CLOSE = (*_WIDER, resubmission)
+_FROM_OUTCOMES = {
+    **dict.fromkeys(["user", "application"], (*_CLOSE, lately, retry_habits)),
+    **dict.fromkeys(["name", "dir", "request"], _CLOSE),
+    **dict.fromkeys(["name_pattern", "name_cluster", "path_cluster", "parent", "grandparent"], _WIDER),
+    **dict.fromkeys(["cpus", "limit"], _WIDER),
+    **dict.fromkeys(["account", "partition", "shape"], (rates,)),
+    "site": (rates, lately),
+}
+_WITH_ACTIVITY = ("user", "application", "name", "dir", "request")
+
+
+def features_at(timeline: Timeline, rows: Ints, moments: Ints) -> Features:
+    """The features of each row at its moment, which lies between its submission and its start.
+
+    A job that ended at 10:00:00 is known from 10:00:01: what happens in the same second is not yet past.
+    Features are NaN for a job without that group (no name, say), and left out if no row has it.
+    """
+    asked = Questions(timeline, rows, moments)
+    features: Features = {name: values.astype(np.float32) for name, values in _request(asked)}
+    for group in _FROM_OUTCOMES:
+        if group in timeline.groups and not (absent := timeline.codes(group)[rows] < 0).all():
+            for name, values in _history(asked, group):
+                features[f"{group}.{name}"] = column = values.astype(np.float32)
+                column[absent] = np.nan
+    return features
+
+
+def _request(asked: Questions) -> Named:
+    size = {column: values[asked.rows] for column, values in asked.timeline.log_size.items()}
+    yield from size.items()
+    yield "mem_per_cpu", size["mem_mb"] - size["cpus"]
+    yield "in_array", asked.timeline.in_array[asked.rows].astype(float)
+    yield "hour", asked.submit % DAY / HOUR
+    yield "waited", np.log1p(asked.moments - asked.submit)
+
+
+def _history(asked: Questions, group: str) -> Named:
+    past = asked.past(asked.timeline.ends, group)
+    for family in _FROM_OUTCOMES[group]:
+        yield from family(asked, group, past)
+    if group in _WITH_ACTIVITY:
+        yield from activity_features.submissions(asked, group)
+        yield from activity_features.starts(asked, group)

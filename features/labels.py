@@ -1,0 +1,72 @@
+"""Which end states count as failure, which as success, and which as neither."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jobrisk.features.arrays import Floats
+from jobrisk.features.errors import JobriskError
+
+FINAL_STATES = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "REQUEUED",
+    "RESIZING",
+    "REVOKED",
+    "SPECIAL_EXIT",
+    "TIMEOUT",
+)
+
+
+@dataclass(frozen=True)
+class LabelPolicy:
+    """States in neither list, and jobs that never started, are history but not labels."""
+
+    failure: tuple[str, ...] = ("BOOT_FAIL", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT")
+    success: tuple[str, ...] = ("COMPLETED",)
+
+    def __post_init__(self) -> None:
+        _check_states([*self.failure, *self.success])
+        if not (self.failure and self.success):
+            raise JobriskError("the label policy needs at least one failure state and one success state")
+
+    def moved(self, moves: Mapping[str, Sequence[str]]) -> "LabelPolicy":
+        """This policy with states moved to "failure", "success" or "ignore"."""
+        if unknown := moves.keys() - {"failure", "success", "ignore"}:
+            raise JobriskError(f"unknown label {min(unknown)!r}: expected failure, success or ignore")
+        for label, states in moves.items():
+            if not isinstance(states, list | tuple) or not all(isinstance(state, str) for state in states):
+                raise JobriskError(f'{label} should be a list of states, such as ["TIMEOUT"]')
+        named = {label: {state.strip().upper() for state in states} for label, states in moves.items()}
+        moving = [state for states in named.values() for state in states]
+        _check_states(moving)
+        failure, success = (
+            tuple(sorted(set(kept).difference(moving) | named.get(label, set())))
+            for label, kept in (("failure", self.failure), ("success", self.success))
+        )
+        return LabelPolicy(failure, success)
+
+    def labels(self, jobs: pd.DataFrame) -> Floats:
+        """1 for a failure, 0 for a success, NaN for the rest."""
+        ran = (jobs["start"].notna() | jobs["start_unknown"]) & jobs["end"].notna()
+        state = jobs["state"]
+        return np.select([ran & state.isin(self.failure), ran & state.isin(self.success)], [1.0, 0.0], np.nan)
+
+    def __str__(self) -> str:
+        return f"failure = {', '.join(self.failure)}; success = {', '.join(self.success)}"
+
+
+def _check_states(states: list[str]) -> None:
+    for state in states:
+        if state not in FINAL_STATES:
+            raise JobriskError(f"unknown state {state!r}: expected one of {', '.join(FINAL_STATES)}")
+        if states.count(state) > 1:
+            raise JobriskError(f"state {state} is given more than one label")

@@ -1,0 +1,86 @@
+"""Events in time order, split by group, so that "this group, before then" is one binary search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jobrisk.features.arrays import Bools, Floats, Ints
+from jobrisk.features.table import NEVER
+
+_RANK_BITS = 32
+
+
+class Events:
+    """One kind of event (submissions, starts or ends) in time order. Ties keep the job table's order."""
+
+    def __init__(self, times: Ints) -> None:
+        happened = np.flatnonzero(times < NEVER)
+        self.rows = happened[np.argsort(times[happened], kind="stable")]
+        self.times = times[self.rows]
+
+    def before(self, moments: Ints) -> Ints:
+        """How many events happened strictly before each moment."""
+        return np.searchsorted(self.times, moments)
+
+
+class Stream:
+    """Events laid out group after group. Position 0 is a blank that stands for "no such event".
+
+    `codes` numbers each job's group from 0, with -1 for none. `marks` are per-job values to count by name.
+    """
+
+    def __init__(self, events: Events, codes: Ints, marks: Mapping[str, Bools | Ints]) -> None:
+        code = codes[events.rows]
+        ranks = np.flatnonzero(code >= 0)
+        self._sorted = np.sort((code[ranks] << _RANK_BITS) | ranks)
+        self.rows = np.append(0, events.rows[self._sorted & (2**_RANK_BITS - 1)])
+        self._marks = marks
+        self._totals: dict[str, Ints] = {}
+
+    def position(self, codes: Ints, ranks: Ints | int) -> Ints:
+        """The position just before each group's first event of that rank in time, or later."""
+        return np.searchsorted(self._sorted, (codes << _RANK_BITS) | ranks)
+
+    def totals(self, mark: str) -> Ints:
+        """Running totals. They are whole numbers, so other groups leave no rounding residue in them."""
+        if mark not in self._totals:
+            self._totals[mark] = np.cumsum(self._marks[mark][self.rows], dtype=np.int64)
+        return self._totals[mark]
+
+    def latest(self, mark: str) -> Ints:
+        """For each position, the last one up to it whose job has the mark."""
+        return np.maximum.accumulate(np.arange(len(self.rows)) * self._marks[mark][self.rows])
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One earlier job for each question, where there is one, and how many events followed it."""
+
+    rows: Ints
+    found: Bools
+    followed_by: Ints
+
+    def of(self, values: Floats | Ints | Bools) -> Floats:
+        return np.where(self.found, values[self.rows], np.nan)
+
+
+class Past:
+    """For each question, the events of its group that it may see: ranks from `since`, and below `until`."""
+
+    def __init__(self, stream: Stream, codes: Ints, since: Ints | int, until: Ints) -> None:
+        self._stream = stream
+        self._high = stream.position(codes, until)
+        self._low = np.minimum(stream.position(codes, since), self._high)
+        self.count = self._high - self._low
+
+    def total(self, mark: str, newest: Ints | int | None = None) -> Ints:
+        totals = self._stream.totals(mark)
+        low = self._low if newest is None else np.maximum(self._low, self._high - newest)
+        return totals[self._high] - totals[low]
+
+    def last(self, mark: str | None = None, back: int = 0) -> Pick:
+        """The newest event, or the newest with a mark, or the one `back` places before the newest."""
+        position = self._high - back if mark is None else self._stream.latest(mark)[self._high]
+        found = position > self._low
+        return Pick(self._stream.rows[position * found], found, self._high - np.maximum(position, self._low))

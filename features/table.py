@@ -1,0 +1,106 @@
+"""The job table: one row per attempt."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jobrisk.features.arrays import Floats, Hashes, Ints, combined, hashed
+
+TIME = "datetime64[s, UTC]"
+AT_SUBMISSION = {
+    "job_id": "str",
+    "cluster": "str",
+    "array_id": "str",
+    "user": "str",
+    "account": "str",
+    "partition": "str",
+    "qos": "str",
+    "name": "str",
+    "workdir": "str",
+    "command": "str",
+    "submit": TIME,
+    "nodes": "Int64",
+    "cpus": "Int64",
+    "gpus": "Int64",
+    "mem_mb": "Int64",
+    "time_limit_s": "Int64",
+}
+LATER = {
+    "start": TIME,
+    "node_list": "str",
+    "end": TIME,
+    "state": "str",
+    "exit_code": "Int64",
+    # True where the log had no start times, so that a missing start does not mean "never ran".
+    "start_unknown": "bool",
+}
+DTYPES = AT_SUBMISSION | LATER
+KEY = ["cluster", "job_id", "submit"]
+REQUIRED = ("job_id", "user", "submit", "end", "state")
+SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
+
+HOUR = 3_600
+DAY = 86_400
+NEVER = 2**40
+"""The time, in seconds, of an event that has not happened."""
+
+
+def complete(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Typed columns as a job table: every column present, in order, with its dtype."""
+    flagged = jobs if "start_unknown" in jobs else jobs.assign(start_unknown=False)
+    blank = {name: pd.Series(index=jobs.index, dtype=dtype) for name, dtype in DTYPES.items() if name not in flagged}
+    return flagged.assign(**blank)[list(DTYPES)].astype(DTYPES)
+
+
+def seconds(times: "pd.Series[Any]") -> Ints:
+    """Seconds since 1970, or NEVER."""
+    values = times.to_numpy(dtype="datetime64[s]")
+    return np.where(np.isnat(values), NEVER, values.astype(np.int64))
+
+
+def timestamps(times: Ints) -> "pd.Series[Any]":
+    """The inverse of `seconds`."""
+    values = np.where(times >= NEVER, np.datetime64("NaT", "s"), times.astype("datetime64[s]"))
+    return pd.Series(pd.DatetimeIndex(values, tz="UTC"))
+
+
+def iso(moment: int) -> str:
+    return f"{np.datetime64(int(moment), 's')}Z"
+
+
+def numbers(column: "pd.Series[Any]") -> Floats:
+    return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def identities(jobs: pd.DataFrame) -> Hashes:
+    """A hash of each attempt's key."""
+    return combined(hashed(jobs["cluster"]), hashed(jobs["job_id"]), seconds(jobs["submit"]).astype(np.uint64))
+
+
+def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Jobs by submission, then id: one order, however the records arrived. The index moves with them."""
+    keys = pa.table(
+        {
+            "submit": seconds(jobs["submit"]),
+            "digits": pc.binary_length(pa.array(jobs["job_id"])),
+            "job_id": jobs["job_id"],
+            "cluster": jobs["cluster"],
+        }
+    )
+    return jobs.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy())
+
+
+def as_of(jobs: pd.DataFrame, moment: int) -> pd.DataFrame:
+    """The table as an export at `moment` would have shown it, jobs submitted in that second included."""
+    jobs = jobs[seconds(jobs["submit"]) <= moment]
+    started, ended = seconds(jobs["start"]) < moment, seconds(jobs["end"]) < moment
+    return jobs.assign(
+        start=jobs["start"].where(started),
+        node_list=jobs["node_list"].where(started),
+        end=jobs["end"].where(ended),
+        state=jobs["state"].where(ended, "RUNNING").where(started | ended, "PENDING"),
+        exit_code=jobs["exit_code"].where(ended),
+    )

@@ -1,0 +1,48 @@
+"""Character-priority keys: letters matter most, then separators, then digits."""
+
+import re
+
+import pandas as pd
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# A letter after a digit tells a hash (3fa9c01) from a word and a number (cfd1024).
+_HASH = r"(?<![^\W_])(?=[0-9a-f]*\d[a-f])[0-9a-f]{7,}(?![^\W_])"
+_RANDOM_PART = re.compile(f"{_UUID}|{_HASH}")
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_NUMERIC_DATE = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?:[t_ -][0-2]\d(?:[-:.]?[0-5]\d){1,2})?"
+_WORDY_DATE = rf"(^|[^\p{{L}}\d])(?:\d+[-_.]?{_MONTH}(?:[-_.]?\d+)?|{_MONTH}[-_.]?\d+)($|[^\p{{L}}\d])"
+
+
+def patterns(texts: "pd.Series[str]") -> "pd.Series[str]":
+    """Lower case, with each hash, date and run of digits as `#`: `Relax_12-3fa9c01` gives `relax_#-#`."""
+    texts = texts.str.lower()
+    # The look-arounds need Python's slow engine, so only likely texts go through it.
+    likely = texts.str.contains("[0-9a-f]{7}") & texts.str.contains(r"\d[a-f]|-[0-9a-f]{12}")
+    texts = texts.mask(likely, texts[likely].str.replace(_RANDOM_PART, "0", regex=True))
+    texts = texts.str.replace(_NUMERIC_DATE, "0", regex=True).str.replace(_WORDY_DATE, r"\1#\2", regex=True)
+    return texts.str.replace(r"[\p{N}#]+", "#", regex=True)
+
+
+def letters(masked: "pd.Series[str]") -> "pd.Series[str]":
+    """The letters of each pattern. One without letters, such as `#_#`, keeps its shape."""
+    only = masked.str.replace(r"[^\p{L}\p{M}]+", "", regex=True)
+    return only.where(only != "", masked)
+
+
+def path_letters(paths: "pd.Series[str]") -> "pd.Series[str]":
+    """The letters of each component, `#` for one with none: `/proj/2026/Run_1/` gives `/proj/#/run`."""
+    components = patterns(paths).str.replace(r"/+", "/", regex=True).str.rstrip("/")
+    marked = components.str.replace(r"/[^\p{L}\p{M}/]+", "/#", regex=True)
+    only = marked.str.replace(r"([\p{L}\p{M}])[^\p{L}\p{M}/]+", r"\1", regex=True)
+    return only.str.replace(r"#([\p{L}\p{M}])", r"\1", regex=True)
+
+
+def parents(paths: "pd.Series[str]") -> "pd.Series[str]":
+    return paths.str.replace(r"/?[^/]*$", "", regex=True)
+
+
+def leaves(paths: "pd.Series[str]") -> "pd.Series[str]":
+    return paths.str.replace(r"^[^\x00]*/", "", regex=True)

@@ -1,0 +1,1 @@
+"""Failure models: the candidates, their contest, calibration and the refit schedule."""

@@ -1,0 +1,41 @@
+"""Train on a scheduler's log, score pending jobs, and replay history. See docs/python.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jobrisk.features.errors import JobriskError
+    from jobrisk.features.labels import LabelPolicy
+    from jobrisk.models.settings import Settings
+    from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.evaluation import Evaluation, evaluate
+    from jobrisk.predictor.readers.logs import read_jobs
+    from jobrisk.predictor.synthetic import synthetic_site
+
+__all__ = [
+    "Evaluation",
+    "JobriskError",
+    "LabelPolicy",
+    "Predictor",
+    "Settings",
+    "evaluate",
+    "read_jobs",
+    "synthetic_site",
+]
+# Imported on first use, so that `jobrisk --help` does not wait for pandas.
+_HOMES = {
+    "Evaluation": "predictor.evaluation",
+    "JobriskError": "features.errors",
+    "LabelPolicy": "features.labels",
+    "Predictor": "predictor.api",
+    "Settings": "models.settings",
+    "evaluate": "predictor.evaluation",
+    "read_jobs": "predictor.readers.logs",
+    "synthetic_site": "predictor.synthetic",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"jobrisk.{_HOMES[name]}"), name)

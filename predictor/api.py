@@ -1,0 +1,118 @@
+"""A model store, from Python."""
+
+import logging
+import os
+import time
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jobrisk.features.table import complete, iso
+from jobrisk.features.timeline import Timeline
+from jobrisk.models.fitted import Fit, FitRecord
+from jobrisk.models.runner import Runner, Track
+from jobrisk.models.schedule import FEWEST_OF_A_CLASS, FEWEST_OUTCOMES
+from jobrisk.models.settings import Settings
+from jobrisk.predictor import training
+from jobrisk.predictor.pending import among_history, is_pending
+from jobrisk.predictor.predictions import predictions
+from jobrisk.predictor.readers.logs import Logs, read_history, read_jobs
+from jobrisk.predictor.readers.times import read_moment, zone_name
+from jobrisk.predictor.store import cache
+from jobrisk.predictor.store.folder import Store
+from jobrisk.predictor.store.manifest import Manifest
+
+_log = logging.getLogger(__name__)
+
+
+class Predictor:
+    """Opens the model store in `folder`. Every call works on the store's newest state.
+
+    Bad input, and a store that is missing, damaged or untrusted, raise JobriskError.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._store = Store(Path(folder))
+        self._loaded: tuple[str, Fit] | None = None
+        self._store.read(lambda manifest: None)
+
+    @classmethod
+    def train(
+        cls,
+        logs: Logs,
+        folder: str | os.PathLike[str],
+        settings: Settings | None = None,
+        *,
+        timezone: str | None = None,
+        track: Track | None = None,
+    ) -> "Predictor":
+        """Make a store from a history, given as for `read_jobs`, and fit the current window."""
+        jobs = complete(read_history(logs, timezone))
+        training.train(
+            Store(Path(folder)), jobs, settings or Settings(), zone_name(timezone), int(time.time()), Runner(track)
+        )
+        predictor = cls(folder)
+        _say_if_rates_serve(predictor.windows[-1])
+        return predictor
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._store.read(lambda manifest: manifest)
+
+    @property
+    def windows(self) -> tuple[FitRecord, ...]:
+        """Each fitted window's candidates, scores and winner. The last one serves."""
+        return self.manifest.windows
+
+    def update(self, logs: Logs | None = None, *, timezone: str | None = None, track: Track | None = None) -> bool:
+        """Add records, and refit if a window is due or the model is stale. Returns whether it refitted."""
+        records = pd.DataFrame() if logs is None else read_jobs(logs, timezone=timezone or self.manifest.timezone)
+        refitted = training.update(self._store, complete(records), int(time.time()), Runner(track))
+        _say_if_rates_serve(self.windows[-1])
+        return refitted
+
+    def score(self, jobs: Logs, *, now: str | datetime | None = None, timezone: str | None = None) -> pd.DataFrame:
+        """The risk of each job that is pending at `now` (default: the clock), from what was known before it.
+
+        `jobs` need only `user`. The result has `job_id`, `cluster`, `submit` and `p_fail`, and a data
+        frame's own index. Jobs that have started get no row; they count as history for the others.
+        """
+        timezone = timezone or self.manifest.timezone
+        moment = int(time.time()) if now is None else read_moment(now, timezone, "now")
+        given = read_jobs(jobs, timezone=timezone, history=False)
+        pending = is_pending(given, moment)
+        if not pending.all():
+            _log.warning(
+                f"{np.sum(~pending):,} of {len(given):,} jobs had left the queue by {iso(moment)}: not scored."
+            )
+        return self._store.read(lambda manifest: self._score(manifest, given, moment)).set_axis(given.index[pending])
+
+    def _score(self, manifest: Manifest, given: pd.DataFrame, now: int) -> pd.DataFrame:
+        settings, users = manifest.settings, sorted(given["user"].unique())
+        fit = self._fit_serving_at(manifest, now)
+        _say_if_rates_serve(fit.record)
+        jobs, rows = among_history(given, self._store.history(manifest).context(users, now, now), now)
+        clusters = cache.load_clusters(self._store.folder, manifest, users)
+        timeline = Timeline(jobs, settings.policy, settings.clustering, clusters)
+        return predictions(jobs, rows, fit.model.risk(timeline, rows, np.full(len(rows), now)))
+
+    def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
+        if self._loaded is None or self._loaded[0] != manifest.model_file:
+            self._loaded = manifest.model_file, cache.load_fit(self._store.folder, manifest)
+        if self._loaded[1].record.start <= now:
+            return self._loaded[1]
+        _log.warning(f"The stored model has seen outcomes after {iso(now)}, so one is fitted for that moment.")
+        start = max((window.start for window in manifest.schedule if window.start <= now), default=now)
+        clusters = cache.load_clusters(self._store.folder, manifest)
+        return training.fit_at(self._store.history(manifest), clusters, start, manifest.settings, Runner())
+
+
+def _say_if_rates_serve(record: FitRecord) -> None:
+    if not record.candidates:
+        _log.warning(
+            f"Too little history for a model, so scores are smoothed failure rates. It needs {FEWEST_OUTCOMES} "
+            f"finished jobs, with {FEWEST_OF_A_CLASS} failures and {FEWEST_OF_A_CLASS} successes; "
+            f"the current window began with {record.outcomes:,}, of which {record.failures:,} failed."
+        )

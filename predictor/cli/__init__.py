@@ -1,0 +1,45 @@
+"""The `jobrisk` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+import sys
+from typing import Any
+
+import click
+
+from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.cli.convert import convert
+from jobrisk.predictor.cli.demo import demo
+from jobrisk.predictor.cli.evaluate import evaluate
+from jobrisk.predictor.cli.score import score
+from jobrisk.predictor.cli.train import train, update
+from jobrisk.predictor.safe_text import for_terminal
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, because a progress bar replaces it while it runs.
+        print(for_terminal(record.getMessage()), file=sys.stderr)
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        logger, handler = logging.getLogger("jobrisk"), _Stderr()
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            return super().invoke(context)
+        except JobriskError as error:
+            raise click.ClickException(for_terminal(str(error))) from error
+        finally:
+            logger.removeHandler(handler)
+
+
+@click.group(
+    "jobrisk",
+    cls=_Commands,
+    commands=[convert, demo, evaluate, score, train, update],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="jobrisk")
+def main() -> None:
+    """Learn from a scheduler's log how likely each pending job is to fail."""

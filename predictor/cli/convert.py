@@ -1,0 +1,26 @@
+"""`jobrisk convert`."""
+
+from pathlib import Path
+
+import click
+
+from jobrisk.predictor.cli import options
+
+
+@click.command()
+@options.logs
+@click.option("-o", "--output", metavar="FILE", required=True, type=Path, help="A .csv, .csv.gz or .parquet file.")
+@options.timezone
+def convert(logs: tuple[str, ...], output: Path, timezone: str | None) -> None:
+    """Write logs as one job table.
+
+    LOG is a job table or `sacct -P` output: a file, a folder of files, or - for standard input.
+    """
+    if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
+        raise click.BadParameter("the name should end in .csv, .csv.gz or .parquet", param_hint="--output")
+    from jobrisk.predictor.cli.terminal import progress
+    from jobrisk.predictor.readers.logs import read_history
+    from jobrisk.predictor.writers import write_table
+
+    with progress("Converting"):
+        write_table(read_history(logs, timezone), output)

@@ -1,0 +1,56 @@
+"""`jobrisk demo`."""
+
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+_QUEUE_SHOWN = 12
+
+
+@click.command()
+@click.option("--jobs", type=click.IntRange(min=100), default=8_000, help="The size of the synthetic site.")
+@click.option("--seed", type=click.IntRange(min=0), default=0)
+@click.option(
+    "--keep", metavar="DIR", type=Path, help="Leave the log, the pending jobs and the store in this new folder."
+)
+@click.pass_context
+def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> None:
+    """Train, score and evaluate on a made-up cluster."""
+    from jobrisk.features.table import AT_SUBMISSION, as_of, iso, seconds
+    from jobrisk.predictor.cli.evaluate import evaluate
+    from jobrisk.predictor.cli.score import score
+    from jobrisk.predictor.cli.train import train
+    from jobrisk.predictor.synthetic import synthetic_site
+    from jobrisk.predictor.writers import write_table
+
+    if keep:
+        try:
+            keep.mkdir(parents=True)
+        except OSError as error:
+            raise click.ClickException(f"{keep}: cannot be made: {error.strerror}") from error
+    click.echo(f"This site is synthetic: {jobs:,} made-up jobs. Its figures say nothing about a real cluster.")
+    site = synthetic_site(jobs, seed=seed)
+    # The moment, late in the log, when the most users have a job waiting.
+    moments = seconds(site["submit"])[int(0.9 * jobs) :: max(1, jobs // 2_000)]
+    submit, start = seconds(site["submit"]), seconds(site["start"])
+    now = int(max(moments, key=lambda moment: site["user"][(submit <= moment) & (start >= moment)].nunique()))
+    history = as_of(site, now)
+    waiting = history[history["state"] == "PENDING"].drop_duplicates(["user", "name"]).tail(_QUEUE_SHOWN)
+
+    with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as name:
+        log, pending, model = (Path(name, file) for file in ("history.csv", "pending.csv", "model"))
+        write_table(history, log)
+        write_table(waiting[list(AT_SUBMISSION)], pending)
+        _heading("jobrisk train history.csv --model model")
+        context.invoke(train, logs=(str(log),), model=model, timezone="UTC")
+        _heading(f"jobrisk score pending.csv --model model --now {iso(now)}")
+        context.invoke(score, file=str(pending), model=model, now=iso(now))
+        _heading("jobrisk evaluate history.csv")
+        context.invoke(evaluate, logs=(str(log),))
+    click.echo("\nAll of the above is synthetic. For figures that mean something, evaluate your own log.")
+
+
+def _heading(command: str) -> None:
+    click.secho(f"\n$ {command}", bold=True)

@@ -1,0 +1,50 @@
+"""`jobrisk evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from jobrisk.predictor.cli import options
+
+
+@click.command()
+@options.logs
+@click.option("--at", type=click.Choice(["submit", "start"]), default="submit", help="When each job is scored.")
+@click.option("--test-from", metavar="TIME", help="Score jobs submitted from then on.  [default: the later half]")
+@click.option("--targets", type=click.Choice(["failure"]), expose_value=False, help="What to predict.  [default: all]")
+@click.option("--predictions", metavar="FILE", type=Path, help="Write each job's prediction to this CSV file.")
+@options.settings
+@options.timezone
+@options.output_format
+def evaluate(
+    logs: tuple[str, ...],
+    at: Literal["submit", "start"],
+    test_from: str | None,
+    predictions: Path | None,
+    timezone: str | None,
+    output_format: str,
+    **settings: Any,
+) -> None:
+    """Replay a history, and compare the model with simple rules."""
+    if predictions and not predictions.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {predictions.parent}", param_hint="--predictions")
+    from jobrisk.predictor import evaluation
+    from jobrisk.predictor.cli.terminal import progress
+    from jobrisk.predictor.cli.views import show_evaluation
+    from jobrisk.predictor.writers import write_table
+
+    with progress("Evaluating") as track:
+        result = evaluation.evaluate(
+            logs, options.settings_from(settings), at=at, test_from=test_from, timezone=timezone, track=track
+        )
+    if predictions:
+        write_table(result.predictions, predictions)
+    if output_format == "json":
+        click.echo(json.dumps(result.to_dict(), indent=1))
+    elif output_format == "csv":
+        click.echo(result.metrics.to_csv(), nl=False)
+        click.echo(f"{result.verdict}\nLabels: {result.settings.policy}", err=True)
+    else:
+        show_evaluation(result)

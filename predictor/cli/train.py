@@ -1,0 +1,46 @@
+"""`jobrisk train` and `jobrisk update`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jobrisk.predictor.cli import options
+
+
+@click.command()
+@options.logs
+@options.model
+@options.settings
+@options.timezone
+def train(logs: tuple[str, ...], model: Path, timezone: str | None, **settings: Any) -> None:
+    """Make a model store from a history of jobs.
+
+    LOG is a job table or `sacct -P` output: a file, a folder of files, or - for standard input.
+    """
+    from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.cli.terminal import progress
+    from jobrisk.predictor.cli.views import show_store
+
+    with progress("Training") as track:
+        predictor = Predictor.train(logs, model, options.settings_from(settings), timezone=timezone, track=track)
+    show_store(predictor.manifest, refitted=True)
+
+
+@click.command()
+@click.argument("logs", metavar="[LOG]...", nargs=-1)
+@options.model
+@options.timezone
+def update(logs: tuple[str, ...], model: Path, timezone: str | None) -> None:
+    """Add records to a store, and refit if a window is due.
+
+    Safe to repeat, and to run from cron. With no LOG, it rebuilds a model that an upgrade made stale.
+    """
+    from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.cli.terminal import progress
+    from jobrisk.predictor.cli.views import show_store
+
+    predictor = Predictor(model)
+    with progress("Updating") as track:
+        refitted = predictor.update(logs or None, timezone=timezone, track=track)
+    show_store(predictor.manifest, refitted=refitted)

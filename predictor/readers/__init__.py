@@ -1,0 +1,1 @@
+"""Scheduler logs and job scripts into the job table. One small module per format."""

@@ -1,0 +1,107 @@
+"""A job that is not yet submitted, from its sbatch script, from options, or both."""
+
+import getpass
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.readers import values
+from jobrisk.predictor.readers.sbatch_directives import Option, override, script_options
+
+_TEXT = {
+    "user": "user",
+    "job-name": "name",
+    "account": "account",
+    "partition": "partition",
+    "qos": "qos",
+    "clusters": "cluster",
+    "array": "array_id",
+}
+
+
+def read_request(
+    script: str | os.PathLike[str] | None = None,
+    options: Mapping[str, str] | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> pd.DataFrame:
+    """A frame to score, with a row for each component of the job and a column for each thing that is known.
+
+    `options` have sbatch's long names, plus `user` and `cpus` (the whole job's). They beat the SBATCH_*
+    variables in `environment`, which beat the script.
+    """
+    components: list[dict[str, Option]] = [{}]
+    defaults = {"user": getpass.getuser()} if "user" not in (options or {}) else {}
+    if script is not None:
+        components = script_options(Path(script), environment)
+        name = components[0].get("job-name", Option(Path(script).name, ""))
+        defaults |= {"job-name": name.value, "chdir": "."}
+    rows = []
+    for component in components:
+        for long_name, value in (options or {}).items():
+            override(component, long_name, Option(value, "on the command line"))
+        request = _Request({name: Option(value, "") for name, value in defaults.items()} | component)
+        rows.append(request.columns(all_said=script is not None))
+    return pd.DataFrame(rows)
+
+
+class _Request:
+    def __init__(self, options: dict[str, Option]) -> None:
+        self.options = options
+
+    def columns(self, *, all_said: bool) -> dict[str, object]:
+        """A script says all there is to say, so sbatch's own defaults apply: one CPU on one node."""
+        columns: dict[str, object] = {
+            ours: self.options[name].value for name, ours in _TEXT.items() if name in self.options
+        }
+        if "chdir" in self.options:
+            columns["workdir"] = os.path.normpath(Path.cwd() / self.options["chdir"].value)
+        if "time" in self.options:
+            columns["time_limit_s"] = self._number("time", values.requested_time_s)
+        sizes = self._sizes()
+        said = {name for name in sizes if all_said or name in self.options}
+        if self.options.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}:
+            said.add("mem_mb")
+        else:
+            said.discard("mem_mb")
+        return columns | {name: size for name, size in sizes.items() if name in said}
+
+    def _sizes(self) -> dict[str, int | None]:
+        tasks, per_node = self._number("ntasks"), self._number("ntasks-per-node")
+        nodes = self._number("nodes") or (math.ceil(tasks / per_node) if tasks and per_node else 1)
+        tasks = tasks or nodes * (per_node or 1)
+        gpus = (
+            self._number("gpus", _gpus)
+            or nodes * (self._number("gpus-per-node", _gpus) or self._number("gres", _gres_gpus) or 0)
+            or tasks * (self._number("gpus-per-task", _gpus) or 0)
+        )
+        cpus = (
+            self._number("cpus")
+            or gpus * (self._number("cpus-per-gpu") or 0)
+            or tasks * (self._number("cpus-per-task") or 1)
+        )
+        shares = {"mem": nodes, "mem-per-cpu": cpus, "mem-per-gpu": gpus}
+        memory = sum(count * (self._number(name, values.memory_mb) or 0) for name, count in shares.items())
+        return {"nodes": nodes, "cpus": cpus, "gpus": gpus, "mem_mb": memory or None}
+
+    def _number(self, name: str, parse: Callable[[str], int | None] = values.count) -> int | None:
+        if (option := self.options.get(name)) is None:
+            return None
+        try:
+            return parse(option.value)
+        except ValueError as error:
+            raise JobriskError(f"{option.where}: {option.value!r} is not a valid --{name}") from error
+
+
+def _gpus(text: str) -> int:
+    """`2`, `a100:2`, or several of those with commas."""
+    return sum(int(entry.rpartition(":")[2]) for entry in text.split(","))
+
+
+def _gres_gpus(text: str) -> int:
+    entries = (re.fullmatch(r"(?:gres[:/])?gpu(?::[^:]*?)??(?::(\d+))?", entry) for entry in text.split(","))
+    return sum(int(entry[1] or 1) for entry in entries if entry)

@@ -1,0 +1,64 @@
+"""The fitted model and the cluster table. Both can be rebuilt from the history."""
+
+import hashlib
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import joblib
+import pandas as pd
+
+from jobrisk.features.errors import JobriskError
+from jobrisk.models.fitted import Fit
+from jobrisk.predictor.store import files
+from jobrisk.predictor.store.manifest import Manifest, installed
+
+
+class StaleCacheError(JobriskError):
+    def __init__(self, folder: Path, why: str) -> None:
+        super().__init__(f"{folder}: {why}. The history is intact: run `jobrisk update --model {folder}` to rebuild.")
+
+
+def model_bytes(folder: Path, manifest: Manifest) -> bytes:
+    """The model file, once it is known to be whole and to match what is installed."""
+    if changed := [name for name, version in installed().items() if manifest.libraries.get(name) != version]:
+        raise StaleCacheError(folder, f"the model was fitted with another version of {', '.join(changed)}")
+    try:
+        with files.reading(folder / manifest.model_file) as file:
+            content = file.read()
+        if hashlib.sha256(content).hexdigest() == manifest.model_sha256:
+            return content
+    except files.DamagedStoreError:
+        pass
+    raise StaleCacheError(folder, f"{manifest.model_file} is damaged or missing")
+
+
+def load_fit(folder: Path, manifest: Manifest) -> Fit:
+    return Fit(joblib.load(io.BytesIO(model_bytes(folder, manifest))), manifest.windows[-1])
+
+
+def save_fit(folder: Path, manifest: Manifest, fit: Fit) -> Manifest:
+    content, name = io.BytesIO(), files.fresh_name("model", ".joblib")
+    joblib.dump(fit.model, content)
+    with files.creating(folder / name) as file:
+        file.write(content.getbuffer())
+    return replace(
+        manifest,
+        windows=(*(window for window in manifest.windows if window.start < fit.record.start), fit.record),
+        libraries=installed(),
+        model_file=name,
+        model_sha256=hashlib.sha256(content.getbuffer()).hexdigest(),
+    )
+
+
+def load_clusters(folder: Path, manifest: Manifest, users: list[str] | None = None) -> pd.DataFrame:
+    try:
+        return files.read_by_user(folder / manifest.clusters_file, users).astype({"first_seen": "int64"})
+    except files.DamagedStoreError as error:
+        raise StaleCacheError(folder, f"{manifest.clusters_file} is damaged or missing") from error
+
+
+def save_clusters(folder: Path, manifest: Manifest, clusters: pd.DataFrame) -> Manifest:
+    name = files.fresh_name("clusters", ".parquet")
+    files.write_by_user(folder / name, clusters)
+    return replace(manifest, clusters_file=name)

@@ -1,0 +1,103 @@
+"""Store files: private, written once under a fresh name, and read only if nobody else could have written them."""
+
+import os
+import secrets
+import stat
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from jobrisk.features.errors import JobriskError
+
+_ROW_GROUP = 8_192
+
+
+class DamagedStoreError(JobriskError):
+    def __init__(self, path: Path, problem: object) -> None:
+        super().__init__(f"{path}: the model store is damaged ({problem}). Restore it, or run `jobrisk train` again.")
+
+
+def fresh_name(kind: str, suffix: str = "") -> str:
+    return f"{kind}-{secrets.token_hex(8)}{suffix}"
+
+
+def require_trusted(path: Path, status: os.stat_result) -> None:
+    if status.st_uid not in (0, os.geteuid()):
+        problem = f"it belongs to user {status.st_uid}, not to you or root"
+    elif status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        problem = "others may write to it (if nobody has, run chmod -R go-w on the store)"
+    else:
+        return
+    raise JobriskError(f"{path}: refusing an untrusted model store, as loading one runs code: {problem}")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
+    """The open file is what is checked, so it cannot be swapped after the check."""
+    try:
+        with path.open("rb") as file:
+            require_trusted(path, os.fstat(file.fileno()))
+            yield file
+    except PermissionError:
+        raise
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise DamagedStoreError(path, getattr(error, "strerror", None) or error) from error
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[BinaryIO]:
+    """A new file, readable by whoever may read its folder, and on disk when the block ends."""
+    mode = path.parent.stat().st_mode & 0o644
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        os.fchmod(file.fileno(), mode)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_by_user(path: Path, frame: pd.DataFrame) -> None:
+    """Parquet sorted by user, so that one user's rows can be read without the rest."""
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata().sort_by("user")
+    with creating(path) as file:
+        pyarrow.parquet.write_table(table, file, row_group_size=_ROW_GROUP, write_page_checksum=True)
+
+
+def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[str] | None = None) -> pd.DataFrame:
+    """`users` are sorted; None means everyone."""
+    with reading(path) as file:
+        parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+        if users is None:
+            table = parquet.read(columns)
+        else:
+            table = parquet.read_row_groups(_row_groups(parquet, users), columns)
+            table = table.filter(pc.is_in(table["user"], pa.array(users, table["user"].type)))
+        frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+        return frame
+
+
+def _row_groups(parquet: pyarrow.parquet.ParquetFile, users: Sequence[str]) -> list[int]:
+    column, wanted = parquet.schema_arrow.get_field_index("user"), []
+    for group in range(parquet.num_row_groups):
+        span = parquet.metadata.row_group(group).column(column).statistics
+        if (
+            span is None
+            or not span.has_min_max
+            or ((first := bisect_left(users, span.min)) < len(users) and users[first] <= span.max)
+        ):
+            wanted.append(group)
+    return wanted

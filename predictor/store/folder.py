@@ -1,0 +1,130 @@
+"""The store's folder: one writer at a time, and a new state that appears all at once.
+
+No file is ever changed. A writer adds files, replaces the manifest in one rename, and only then
+removes the files that it no longer names. Readers take no lock.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.store import files
+from jobrisk.predictor.store.files import DamagedStoreError
+from jobrisk.predictor.store.history import History
+from jobrisk.predictor.store.manifest import OUR_NAMES, Manifest, NewerFormatError
+
+MANIFEST = "manifest.json"
+LOCK = "lock"
+Result = TypeVar("Result")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def history(self, manifest: Manifest) -> History:
+        return History(self.folder / manifest.history_folder, manifest.parts)
+
+    def manifest(self) -> Manifest:
+        path = self.folder / MANIFEST
+        if not path.exists():
+            raise JobriskError(f"{self.folder}: no model store here (no {MANIFEST}). Make one with `jobrisk train`.")
+        files.require_trusted(self.folder, self.folder.stat())
+        try:
+            with files.reading(path) as file:
+                return Manifest.from_json(file.read())
+        except NewerFormatError as error:
+            raise JobriskError(f"{path}: {error}") from error
+
+    def read(self, task: Callable[[Manifest], Result]) -> Result:
+        """Run `task` on the current state, and again on the next if a writer removed its files meanwhile."""
+        with self._os_errors("read"):
+            manifest = self.manifest()
+            while True:
+                try:
+                    self._check_files(manifest)
+                    return task(manifest)
+                except JobriskError:
+                    manifest, tried = self.manifest(), manifest
+                    if manifest == tried:
+                        raise
+
+    def _check_files(self, manifest: Manifest) -> None:
+        history = self.folder / manifest.history_folder
+        for path in (history, self.folder / manifest.clusters_file, self.folder / manifest.model_file):
+            with suppress(FileNotFoundError):
+                files.require_trusted(path, path.stat())
+        for part in manifest.parts:
+            try:
+                status = (history / part.file).stat()
+            except FileNotFoundError as error:
+                raise DamagedStoreError(history / part.file, "the file is missing") from error
+            files.require_trusted(history / part.file, status)
+            if status.st_size != part.size:
+                raise DamagedStoreError(history / part.file, f"it has {status.st_size:,} bytes, not {part.size:,}")
+
+    def create(self) -> None:
+        """Make the folder, private to its owner, unless it is a store already."""
+        with self._os_errors("written"):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            names = [path.name for path in self.folder.iterdir()]
+            others = [name for name in names if not OUR_NAMES.fullmatch(name) and name != LOCK]
+            if MANIFEST in names and len(others) < len(names):
+                files.require_trusted(self.folder, self.folder.stat())
+                return
+            if others:
+                raise JobriskError(f"{self.folder}: holds {min(others)} and is no model store. Name a new folder.")
+            if self.folder.stat().st_uid == os.geteuid():
+                self.folder.chmod(0o700)
+            files.require_trusted(self.folder, self.folder.stat())
+
+    def new_history(self) -> History:
+        folder = self.folder / files.fresh_name("history")
+        folder.mkdir(mode=0o700)
+        folder.chmod(self.folder.stat().st_mode & 0o2755)
+        return History(folder)
+
+    def current_histories(self) -> tuple[str, ...]:
+        """The history that a new `train` would replace. If the manifest cannot say, every one there is."""
+        if (self.folder / MANIFEST).exists():
+            with suppress(DamagedStoreError):
+                return (self.manifest().history_folder,)
+        return tuple(sorted(path.name for path in self.folder.glob("history-*")))
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wait for other writers. Afterwards, whatever happened, tidy up to match the manifest."""
+        with self._os_errors("written"), os.fdopen(os.open(self.folder / LOCK, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                with suppress(JobriskError, OSError):
+                    self.read(self._remove_unnamed)
+
+    def commit(self, manifest: Manifest) -> None:
+        draft = self.folder / files.fresh_name("manifest", ".json")
+        with files.creating(draft) as file:
+            file.write(manifest.to_json().encode())
+        files.sync_folder(self.folder)
+        draft.replace(self.folder / MANIFEST)
+        files.sync_folder(self.folder)
+
+    def _remove_unnamed(self, manifest: Manifest) -> None:
+        named = {manifest.history_folder, *manifest.replaced_folders, manifest.clusters_file, manifest.model_file}
+        named.update(part.file for part in manifest.parts)
+        for path in [*self.folder.iterdir(), *(self.folder / manifest.history_folder).iterdir()]:
+            if OUR_NAMES.fullmatch(path.name) and path.name not in named:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    @contextmanager
+    def _os_errors(self, done: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise JobriskError(f"{self.folder}: the model store cannot be {done}: {error.strerror or error}") from error

@@ -1,0 +1,125 @@
+"""manifest.json: what a store holds, and which files hold it."""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from importlib import metadata, resources
+from typing import Any
+
+import numpy as np
+
+from jobrisk.features.errors import JobriskError
+from jobrisk.features.labels import LabelPolicy
+from jobrisk.features.table import iso
+from jobrisk.models.fitted import Candidate, FitRecord
+from jobrisk.models.schedule import Window
+from jobrisk.models.settings import Settings
+from jobrisk.predictor.store.history import Part
+
+FORMAT_VERSION = 1
+OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest)-[0-9a-f]{16}(\.[a-z]+)?")
+_LIBRARIES = ("joblib", "lightgbm", "numpy", "pandas", "pyarrow", "rapidfuzz", "scikit-learn")
+
+
+class NewerFormatError(JobriskError):
+    pass
+
+
+@cache
+def installed() -> dict[str, str]:
+    """What a fitted model depends on: the libraries' versions, and a digest of our features and models."""
+    code = hashlib.sha256()
+    for package in ("jobrisk.features", "jobrisk.models"):
+        for file in sorted(resources.files(package).iterdir(), key=lambda file: file.name):
+            if file.name.endswith(".py"):
+                code.update(file.read_bytes())
+    return {name: metadata.version(name) for name in _LIBRARIES} | {"jobrisk-code": code.hexdigest()[:16]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    settings: Settings
+    timezone: str
+    trained_at: int
+    history_folder: str
+    parts: tuple[Part, ...] = ()
+    replaced_folders: tuple[str, ...] = ()
+    """The history that the last `train` replaced."""
+    windows: tuple[FitRecord, ...] = ()
+    """Each window that was fitted. The last one serves."""
+    # The rest describes the cache.
+    libraries: dict[str, str] = field(default_factory=dict)
+    schedule: tuple[Window, ...] = ()
+    clusters_file: str = ""
+    model_file: str = ""
+    model_sha256: str = ""
+
+    @property
+    def jobs(self) -> int:
+        return sum(part.jobs for part in self.parts)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.parts[0].first_submit, max(part.last_event for part in self.parts)
+
+    def to_json(self) -> str:
+        content = asdict(self)
+        content["windows"] = [window.to_dict() for window in self.windows]
+        span = {"jobs": self.jobs, "from": iso(self.span[0]), "to": iso(self.span[1])}
+        return json.dumps({"format_version": FORMAT_VERSION, "data": span, **content}, indent=1)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Manifest":
+        """Raises ValueError for anything but a whole manifest."""
+        try:
+            content = json.loads(text)
+            if content["format_version"] > FORMAT_VERSION:
+                raise NewerFormatError(f"it has format version {content['format_version']}: upgrade jobrisk")
+            return _checked(_parsed(content))
+        except NewerFormatError:
+            raise
+        except KeyError as error:
+            raise ValueError(f"field {error} is missing") from error
+        except (TypeError, AttributeError, JobriskError) as error:
+            raise ValueError(error) from error
+
+
+def _parsed(content: dict[str, Any]) -> Manifest:
+    settings = content["settings"]
+    policy = LabelPolicy(**{label: tuple(states) for label, states in settings["policy"].items()})
+    return Manifest(
+        settings=Settings(**settings | {"policy": policy, "train_days": tuple(settings["train_days"])}),
+        trained_at=int(content["trained_at"]),
+        parts=tuple(Part(**part) for part in content["parts"]),
+        replaced_folders=tuple(content["replaced_folders"]),
+        windows=tuple(map(_record, content["windows"])),
+        libraries=dict(content["libraries"]),
+        schedule=tuple(Window(**window) for window in content["schedule"]),
+        **{
+            name: content[name]
+            for name in ("timezone", "history_folder", "clusters_file", "model_file", "model_sha256")
+        },
+    )
+
+
+def _record(window: dict[str, Any]) -> FitRecord:
+    start = int(np.datetime64(window["start"].removesuffix("Z"), "s").astype(np.int64))
+    candidates = tuple(Candidate(**candidate) for candidate in window["candidates"])
+    counts = {name: window[name] for name in ("outcomes", "failures", "threshold", "held_out", "specialists")}
+    return FitRecord(start=start, candidates=candidates, **counts)
+
+
+def _checked(manifest: Manifest) -> Manifest:
+    if not (manifest.parts and manifest.windows and manifest.schedule):
+        raise ValueError("it lists no history or no window")
+    for name in (
+        manifest.history_folder,
+        manifest.clusters_file,
+        manifest.model_file,
+        *(p.file for p in manifest.parts),
+    ):
+        if not OUR_NAMES.fullmatch(name):
+            raise ValueError(f"{name!r} is not a store file")
+    return manifest
