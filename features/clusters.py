@@ -44,7 +44,7 @@ def extend_clusters(known: pd.DataFrame | None, seen: pd.DataFrame) -> pd.DataFr
 
 def cluster_of(clusters: pd.DataFrame, ids: Hashes) -> Hashes:
     position = pd.Index(clusters["id"]).get_indexer(pd.Index(ids))
-    return np.append(clusters["cluster"].to_numpy(dtype=np.uint64), MISSING).take(position)
+    return np.asarray(np.append(clusters["cluster"].to_numpy(dtype=np.uint64), MISSING)[position])
 
 
 class _Founders:

@@ -1,5 +1,9 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 
 class JobriskError(Exception):
-    """Bad input, settings or store. The message says what, where and what to do."""
+    """Bad input or a bad store. The message says what, where and what to do."""
+
+
+class ArgumentError(JobriskError):
+    """A bad option or argument: wrong usage, rather than bad data."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Floats
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError
 
 FINAL_STATES = (
     "BOOT_FAIL",
@@ -36,15 +36,15 @@ class LabelPolicy:
     def __post_init__(self) -> None:
         _check_states([*self.failure, *self.success])
         if not (self.failure and self.success):
-            raise JobriskError("the label policy needs at least one failure state and one success state")
+            raise ArgumentError("the label policy needs at least one failure state and one success state")
 
     def moved(self, moves: Mapping[str, Sequence[str]]) -> "LabelPolicy":
         """This policy with states moved to "failure", "success" or "ignore"."""
         if unknown := moves.keys() - {"failure", "success", "ignore"}:
-            raise JobriskError(f"unknown label {min(unknown)!r}: expected failure, success or ignore")
+            raise ArgumentError(f"unknown label {min(unknown)!r}: expected failure, success or ignore")
         for label, states in moves.items():
             if not isinstance(states, list | tuple) or not all(isinstance(state, str) for state in states):
-                raise JobriskError(f'{label} should be a list of states, such as ["TIMEOUT"]')
+                raise ArgumentError(f'{label} should be a list of states, such as ["TIMEOUT"]')
         named = {label: {state.strip().upper() for state in states} for label, states in moves.items()}
         moving = [state for states in named.values() for state in states]
         _check_states(moving)
@@ -67,6 +67,6 @@ class LabelPolicy:
 def _check_states(states: list[str]) -> None:
     for state in states:
         if state not in FINAL_STATES:
-            raise JobriskError(f"unknown state {state!r}: expected one of {', '.join(FINAL_STATES)}")
+            raise ArgumentError(f"unknown state {state!r}: expected one of {', '.join(FINAL_STATES)}")
         if states.count(state) > 1:
-            raise JobriskError(f"state {state} is given more than one label")
+            raise ArgumentError(f"state {state} is given more than one label")

@@ -47,7 +47,7 @@ class Timeline:
             "labelled": labelled,
             "failed": self.failed,
             "succeeded": self.label == 0,
-            "timed_out": (jobs["state"] == "TIMEOUT").to_numpy(),
+            "timed_out": labelled & (jobs["state"] == "TIMEOUT").to_numpy(),
             "timed": labelled & ran,
             "log_runtime": np.where(labelled & ran, self.log_runtime * LOG_RUNTIME_STEPS, 0).astype(np.int64),
         }
@@ -73,4 +73,5 @@ class Timeline:
         """Jobs submitted when their application's last outcome was a failure, that ended soon after it."""
         stream, codes = self.stream(self.ends, "application"), self.codes("application")
         previous = Past(stream, codes, 0, self.ends.before(self.submit)).last("labelled")
-        return previous.found & self.failed[previous.rows] & (self.end - self.end[previous.rows] <= RETRY_WITHIN_S)
+        soon = self.end - self.end[previous.rows] <= RETRY_WITHIN_S
+        return np.asarray(previous.found & self.failed[previous.rows] & soon)

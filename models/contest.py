@@ -53,6 +53,7 @@ class Judge:
     def _clearly_better(self, risk: Floats, than: Floats) -> bool:
         gains = (than - self._labels) ** 2 - (risk - self._labels) ** 2
         gain = np.sum(self._shares * gains)
-        # One user's jobs of one day are not independent, so the error is summed by such blocks.
-        error = np.linalg.norm(np.bincount(self._blocks, self._shares * (gains - gain)))
+        # One user's jobs of one day are not independent, so the error is at least that of such blocks.
+        deviations = self._shares * (gains - gain)
+        error = np.sqrt(max(np.sum(np.bincount(self._blocks, deviations) ** 2), np.sum(deviations**2)))
         return bool(gain > MARGIN_STANDARD_ERRORS * error)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError
 from jobrisk.features.groups import Clustering
 from jobrisk.features.labels import LabelPolicy
 
@@ -36,10 +36,10 @@ class Settings:
     def __post_init__(self) -> None:
         for name, choices in (("method", get_args(Method)), ("clustering", get_args(Clustering))):
             if getattr(self, name) not in choices:
-                raise JobriskError(f"{name} should be one of {', '.join(choices)}, found {getattr(self, name)!r}")
+                raise ArgumentError(f"{name} should be one of {', '.join(choices)}, found {getattr(self, name)!r}")
         lengths = (self.window_days, self.max_window_days, *self.train_days)
         if not self.train_days or not all(0 < days <= _MOST_DAYS for days in lengths):
-            raise JobriskError(f"window lengths should be above 0 and at most {_MOST_DAYS:,} days")
+            raise ArgumentError(f"window lengths should be above 0 and at most {_MOST_DAYS:,} days")
 
     @property
     def training_days(self) -> list[float]:

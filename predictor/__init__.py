@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jobrisk.predictor.api import Predictor
     from jobrisk.predictor.evaluation import Evaluation, evaluate
     from jobrisk.predictor.readers.logs import read_jobs
+    from jobrisk.predictor.readers.sbatch import read_request
     from jobrisk.predictor.synthetic import synthetic_site
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Settings",
     "evaluate",
     "read_jobs",
+    "read_request",
     "synthetic_site",
 ]
 # Imported on first use, so that `jobrisk --help` does not wait for pandas.
@@ -31,6 +33,7 @@ _HOMES = {
     "Settings": "models.settings",
     "evaluate": "predictor.evaluation",
     "read_jobs": "predictor.readers.logs",
+    "read_request": "predictor.readers.sbatch",
     "synthetic_site": "predictor.synthetic",
 }
 

@@ -1,10 +1,12 @@
 """Tables as CSV, gzip, Parquet or JSON."""
 
+import csv
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal, TextIO
 
 import numpy as np
 import pandas as pd
@@ -24,9 +26,13 @@ def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{str(name): text for name, text in texts.items()})
 
 
-def csv_ready(table: pd.DataFrame) -> pd.DataFrame:
-    texts = [name for name in table.columns if table[name].dtype == "str"]
-    return with_iso_times(table.assign(**{name: for_spreadsheet(table[name]) for name in texts}))
+def write_csv(table: pd.DataFrame, target: Path | TextIO, compression: Literal["gzip"] | None = None) -> None:
+    texts = {name: for_spreadsheet(table[name]) for name in table.columns if table[name].dtype == "str"}
+    # Python's csv module may leave a lone carriage return unquoted, and it would end the row.
+    quote_all = any(cells.str.contains("\r", regex=False).any() for cells in texts.values())
+    with_iso_times(table.assign(**texts)).to_csv(
+        target, index=False, compression=compression, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+    )
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -36,7 +42,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
             if path.suffix == ".parquet":
                 table.to_parquet(draft, index=False)
             else:
-                csv_ready(table).to_csv(draft, index=False, compression="gzip" if path.suffix == ".gz" else None)
+                write_csv(table, draft, "gzip" if path.suffix == ".gz" else None)
     except OSError as error:
         raise JobriskError(f"{path}: cannot be written: {error.strerror or error}") from error
 

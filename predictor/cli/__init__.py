@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.predictor.cli.convert import convert
 from jobrisk.predictor.cli.demo import demo
 from jobrisk.predictor.cli.evaluate import evaluate
@@ -29,7 +29,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(context)
         except JobriskError as error:
-            raise click.ClickException(for_terminal(str(error))) from error
+            failure = click.UsageError if isinstance(error, ArgumentError) else click.ClickException
+            raise failure(for_terminal(str(error))) from error
         finally:
             logger.removeHandler(handler)
 

@@ -64,7 +64,4 @@ def settings_from(options: dict[str, Any]) -> "Settings":
     moves: dict[str, list[str]] = {
         label: ",".join(given.pop(label)).split(",") for label in ("failure", "success", "ignore") if label in given
     }
-    try:
-        return Settings(policy=policy.moved(moves), **given)
-    except JobriskError as error:
-        raise click.UsageError(str(error)) from error
+    return Settings(policy=policy.moved(moves), **given)

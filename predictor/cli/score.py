@@ -1,5 +1,6 @@
 """`jobrisk score`."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -49,14 +50,14 @@ def score(
     from jobrisk.predictor.cli.views import show_scores
     from jobrisk.predictor.readers.logs import read_jobs
     from jobrisk.predictor.readers.sbatch import read_request
-    from jobrisk.predictor.writers import csv_ready, with_iso_times
+    from jobrisk.predictor.writers import with_iso_times, write_csv
 
     predictor = Predictor(model)
     timezone = timezone or predictor.manifest.timezone
     given = read_request(script, request) if file is None else read_jobs(file, timezone=timezone, history=False)
     scores = predictor.score(given, now=now, timezone=timezone)
     if output_format == "csv":
-        click.echo(csv_ready(scores).to_csv(index=False), nl=False)
+        write_csv(scores, sys.stdout)
     elif output_format == "json":
         click.echo(with_iso_times(scores).to_json(orient="records", indent=1, double_precision=15))
     else:

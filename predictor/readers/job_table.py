@@ -29,7 +29,8 @@ def read_parquet(data: bytes, source: str) -> RawLog:
 
 
 def read_csv(data: bytes, source: str) -> RawLog:
-    """`data` is valid UTF-8 that ends with a newline."""
+    """`data` is valid UTF-8."""
+    data = data if data.endswith(b"\n") else data + b"\n"
     misshapen: dict[int, str] = {}
 
     def note(row: pyarrow.csv.InvalidRow) -> str:

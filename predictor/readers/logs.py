@@ -124,7 +124,6 @@ def _read(path: Path | None) -> RawLog:
         data = data.decode("utf-8-sig", errors="replace").encode()
         if not data or data.isspace():
             raise JobriskError(f"{source}: the file is empty")
-        data = data if data.endswith(b"\n") else data + b"\n"
         read = next((read for recognises, read in _TEXT_FORMATS if recognises(data)), job_table.read_csv)
         return read(data, source)
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:

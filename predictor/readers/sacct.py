@@ -43,7 +43,7 @@ def recognises(data: bytes) -> bool:
 
 
 def read(data: bytes, source: str) -> RawLog:
-    """`data` is valid UTF-8 that ends with a newline."""
+    """`data` is valid UTF-8."""
     header = header_names(data)
     present = {ours: [field for field in fields if field.lower() in header] for ours, fields in _FIELDS.items()}
     chosen = {ours: fields[0] for ours, fields in present.items() if fields}

@@ -14,9 +14,9 @@ _ANY = r"[^|\n]*"
 _ID = r"\d+(?:[_+.][^|\s]*)?"
 _SHAPES = {
     _ID: "jobid jobidraw",
-    rf"(?:[A-Z_]{{2,}}\+?(?: by {_ANY})?)?": "state",
+    rf"[A-Z_]{{2,}}\+?(?: by {_ANY})?": "state",
     r"(?:\d+:\d+)?": "exitcode derivedexitcode",
-    rf"(?:\d{_ANY}|Unknown|None|N/A)?": "submit eligible start end",
+    rf"(?:\d{_ANY}|Unknown|None|N/A)": "submit eligible start end",
     rf"(?:\d{_ANY}|UNLIMITED|Partition_Limit|INVALID)?": "timelimit timelimitraw elapsed elapsedraw",
     rf"(?:\d{_ANY})?": (
         "uid gid dbindex associd priority reqcpus ncpus alloccpus reqnodes nnodes allocnodes ntasks reqmem "

@@ -1,5 +1,6 @@
 """Lines of `sacct -P` output into records: plain lines in bulk, the others one by one."""
 
+import io
 from collections.abc import Collection
 
 import numpy as np
@@ -15,20 +16,22 @@ MOST_LINES_PER_RECORD = 200
 
 
 def header_names(data: bytes) -> list[str]:
-    return [name.strip() for name in data[: data.index(b"\n")].decode().lower().split(DELIMITER)]
+    return [name.strip() for name in io.BytesIO(data).readline().decode().lower().split(DELIMITER)]
 
 
 def split_records(data: bytes, needed: Collection[str]) -> tuple[pd.DataFrame, list[int]]:
     """The needed fields as text, indexed by line number, and the lines that belong to no record."""
     layout = Layout(header_names(data), needed)
     fields = {name: layout.names.index(name) for name in needed if name in layout.names}
+    cut_short = not data.endswith(b"\n")
+    data = data + b"\n" if cut_short else data
     line_ends = np.flatnonzero(np.frombuffer(data, dtype=np.uint8) == ord("\n")) + 1
     lines = pa.LargeStringArray.from_buffers(len(line_ends), pa.py_buffer(np.append(0, line_ends)), pa.py_buffer(data))
     plain = pc.match_substring_regex(lines, layout.plain_line).to_numpy(zero_copy_only=False)
     if b"\r" in data:
         plain &= ~pc.match_substring(lines, "\r").to_numpy(zero_copy_only=False)
     plain[0] = False
-    repair = _Repair(lines, plain, layout)
+    repair = _Repair(lines, plain, layout, cut_short=cut_short)
     repair.run()
     repaired = pd.DataFrame(
         {name: [record[at] for record in repair.records.values()] for name, at in fields.items()},
@@ -57,11 +60,12 @@ def _split_in_bulk(lines: pa.Array, width: int, fields: dict[str, int]) -> pd.Da
 class _Repair:
     """Makes records of the lines that are not plain, and clears `plain` for each plain line it takes in."""
 
-    def __init__(self, lines: pa.Array, plain: Bools, layout: Layout) -> None:
+    def __init__(self, lines: pa.Array, plain: Bools, layout: Layout, *, cut_short: bool) -> None:
         self.lines, self.plain, self.layout = lines, plain, layout
         self.records: dict[int, list[str]] = {}
         self.lost: list[int] = []
         self._header = self._line(0)
+        self._whole_lines = len(lines) - cut_short
 
     def run(self) -> None:
         done = 1
@@ -104,7 +108,7 @@ class _Repair:
     def _take_strays(self, first: int, record: int | None) -> int:
         """Lines that begin no record are the rest of the previous record's last field, if it can have one."""
         after = first
-        while after < len(self.lines) and not (self.plain[after] or self._begins_something(after)):
+        while after < self._whole_lines and not (self.plain[after] or self._begins_something(after)):
             after += 1
         strays = range(first, max(after, first + 1))
         if rest := "".join(f"\n{self._line(at)}" for at in strays).rstrip():
@@ -120,4 +124,4 @@ class _Repair:
 
     def _begins_something(self, at: int) -> bool:
         line = self._line(at)
-        return line == self._header or self.layout.begins_record(line)
+        return line == self._header or line.startswith("sacct: ") or self.layout.begins_record(line)

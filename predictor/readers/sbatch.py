@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.predictor.readers import values
 from jobrisk.predictor.readers.sbatch_directives import Option, override, script_options
 
@@ -38,13 +38,13 @@ def read_request(
     defaults = {"user": getpass.getuser()} if "user" not in (options or {}) else {}
     if script is not None:
         components = script_options(Path(script), environment)
-        name = components[0].get("job-name", Option(Path(script).name, ""))
+        name = components[0].get("job-name", Option(Path(script).name))
         defaults |= {"job-name": name.value, "chdir": "."}
     rows = []
     for component in components:
         for long_name, value in (options or {}).items():
-            override(component, long_name, Option(value, "on the command line"))
-        request = _Request({name: Option(value, "") for name, value in defaults.items()} | component)
+            override(component, long_name, Option(value))
+        request = _Request({name: Option(value) for name, value in defaults.items()} | component)
         rows.append(request.columns(all_said=script is not None))
     return pd.DataFrame(rows)
 
@@ -94,7 +94,8 @@ class _Request:
         try:
             return parse(option.value)
         except ValueError as error:
-            raise JobriskError(f"{option.where}: {option.value!r} is not a valid --{name}") from error
+            problem = f"{option.value!r} is not a valid --{name}"
+            raise (JobriskError(f"{option.where}: {problem}") if option.where else ArgumentError(problem)) from error
 
 
 def _gpus(text: str) -> int:

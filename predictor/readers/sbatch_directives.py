@@ -43,7 +43,8 @@ _PBS_RESOURCES = {"mem": "mem", "nodes": "nodes", "ppn": "ntasks-per-node", "wal
 @dataclass(frozen=True)
 class Option:
     value: str
-    where: str
+    where: str = ""
+    """The line or variable that it came from, if any."""
 
 
 def script_options(script: Path, environment: Mapping[str, str]) -> list[dict[str, Option]]:

@@ -8,7 +8,7 @@ import pandas as pd
 import tzlocal
 
 from jobrisk.features.arrays import Bools, Ints
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError
 from jobrisk.features.table import HOUR, NEVER, numbers, seconds
 from jobrisk.predictor.readers.values import UNKNOWN
 
@@ -22,7 +22,7 @@ def zone_name(timezone: str | None) -> str:
         return ZoneInfo(timezone or tzlocal.get_localzone_name() or "UTC").key
     except (KeyError, ValueError, OSError) as error:
         which = repr(timezone) if timezone else "of this machine"
-        raise JobriskError(f"unknown time zone {which}: give --timezone a name such as Europe/Paris") from error
+        raise ArgumentError(f"unknown time zone {which}: give --timezone a name such as Europe/Paris") from error
 
 
 class TimeReader:
@@ -71,5 +71,5 @@ def read_moment(value: object, timezone: str | None, what: str) -> int:
     """One time given as an option or argument."""
     found, _ = TimeReader(timezone).read(pd.Series([value]))
     if found[0] == NEVER:
-        raise JobriskError(f"{what}: expected {EXPECTED}, found {value!r}")
+        raise ArgumentError(f"{what}: expected {EXPECTED}, found {value!r}")
     return int(found[0])

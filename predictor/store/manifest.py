@@ -92,16 +92,20 @@ def _parsed(content: dict[str, Any]) -> Manifest:
     return Manifest(
         settings=Settings(**settings | {"policy": policy, "train_days": tuple(settings["train_days"])}),
         trained_at=int(content["trained_at"]),
-        parts=tuple(Part(**part) for part in content["parts"]),
+        parts=tuple(Part(part.pop("file"), **_whole(part)) for part in content["parts"]),
         replaced_folders=tuple(content["replaced_folders"]),
         windows=tuple(map(_record, content["windows"])),
         libraries=dict(content["libraries"]),
-        schedule=tuple(Window(**window) for window in content["schedule"]),
+        schedule=tuple(Window(**_whole(window)) for window in content["schedule"]),
         **{
             name: content[name]
             for name in ("timezone", "history_folder", "clusters_file", "model_file", "model_sha256")
         },
     )
+
+
+def _whole(numbers: dict[str, Any]) -> dict[str, int]:
+    return {name: int(number) for name, number in numbers.items()}
 
 
 def _record(window: dict[str, Any]) -> FitRecord:

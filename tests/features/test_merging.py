@@ -1,0 +1,43 @@
+from itertools import permutations
+
+import pandas as pd
+import pytest
+
+from jobrisk.features.merging import merge_records, news
+from sites import T0, table
+
+PENDING = table({"state": "PENDING", "time_limit_s": 300})
+RUNNING = table({"state": "RUNNING", "start": 10, "time_limit_s": 300})
+ENDED = table({"state": "FAILED", "start": 10, "end": 20, "time_limit_s": 300})
+
+
+@pytest.mark.parametrize("records", list(permutations([PENDING, RUNNING, ENDED])))
+def test_the_most_final_record_gives_the_outcome(records):
+    pd.testing.assert_frame_equal(merge_records(*records), ENDED)
+
+
+def test_the_first_record_gives_the_request_and_later_ones_fill_its_gaps():
+    merged = merge_records(PENDING, ENDED.assign(time_limit_s=3_000, account="physics"))
+    assert merged[["time_limit_s", "account", "state"]].to_numpy().tolist() == [[300, "physics", "FAILED"]]
+
+
+def test_requeues_and_other_clusters_are_other_attempts():
+    jobs = table({"job_id": "1"}, {"job_id": "1", "submit": 5}, {"job_id": "1", "cluster": "other"})
+    assert len(merge_records(jobs, jobs)) == 3
+
+
+def test_a_pending_range_gives_way_to_its_tasks_but_not_to_earlier_ones():
+    def tasks(*ids):
+        return table(*({"job_id": task, "array_id": "7", "state": "PENDING"} for task in ids))
+
+    first, second = tasks("7_1", "7_[2-4%1]"), tasks("7_2", "7_[3-4%1]")
+    assert merge_records(first)["job_id"].tolist() == ["7_1", "7_[2-4%1]"]
+    assert merge_records(first, second, first)["job_id"].tolist() == ["7_1", "7_2", "7_[3-4%1]"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "moments"),
+    [(ENDED, ENDED, []), (PENDING, ENDED, [10]), (RUNNING, ENDED, [20]), (ENDED.head(0), ENDED, [0])],
+)
+def test_news_dates_from_the_first_event_that_was_not_known(before, after, moments):
+    assert (news(before, after) - T0).tolist() == moments

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from jobrisk.features.table import DAY
+from jobrisk.models.schedule import windows_after, windows_from_scratch
+from jobrisk.predictor import JobriskError, Settings
+from sites import T0
+
+
+def outcomes(per_day, days, failure_rate=0.2):
+    random = np.random.default_rng(0)
+    return T0 + np.sort(random.integers(days * DAY, size=per_day * days)), random.random(per_day * days) < failure_rate
+
+
+def lengths_in_days(per_day, days, **settings):
+    windows = windows_from_scratch(*outcomes(per_day, days), Settings(**settings), trained_at=0)
+    return np.diff([window.start for window in windows]) / DAY
+
+
+def test_a_huge_site_refits_daily():
+    assert lengths_in_days(100_000, 8)[-4:] == pytest.approx(1, abs=0.01)
+
+
+def test_a_tiny_site_refits_often_while_young_and_monthly_later():
+    lengths = lengths_in_days(20, 700)
+    assert 2 < lengths[6] < 4
+    assert lengths[-4:] == pytest.approx(30, abs=0.5)
+
+
+def test_equal_lengths_fix_the_window():
+    assert lengths_in_days(200, 100, window_days=7, max_window_days=7)[-5:] == pytest.approx(7, abs=0.1)
+
+
+def test_the_first_ten_failures_open_a_window_at_once():
+    ends, failed = outcomes(100, 100, failure_rate=0)
+    failed[-20:] = True
+    assert [w.failures for w in windows_from_scratch(ends, failed, Settings(), 0)][-3:] == [0, 10, 20]
+
+
+def test_the_schedule_is_the_same_in_one_go_and_in_steps():
+    ends, failed = outcomes(300, 40)
+    whole = windows_from_scratch(ends, failed, Settings(), 0)
+    for cut in T0 + np.arange(1, 40, 3) * DAY:
+        early = windows_from_scratch(ends[ends < cut], failed[ends < cut], Settings(), 0)
+        assert early == [window for window in whole if window.start <= cut]
+        rest = ends >= early[-1].start
+        assert early + windows_after(early[-1], ends[rest], failed[rest], Settings()) == whole
+    assert all(window.outcomes == np.sum(ends < window.start) for window in whole)
+
+
+def test_a_static_method_is_fitted_once_it_has_enough_and_never_again():
+    ends, failed = outcomes(100, 100)
+    assert len(windows_from_scratch(ends, failed, Settings(method="coarse"), T0 + 50 * DAY)) == 1
+    *thin, last = windows_from_scratch(ends, failed, Settings(method="coarse"), T0 + DAY // 2)
+    assert thin[-1].outcomes < 200 <= last.outcomes
+
+
+@pytest.mark.parametrize(
+    "settings", [{"method": "best"}, {"window_days": 0}, {"train_days": ()}, {"train_days": (np.nan,)}]
+)
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(JobriskError, match="should be"):
+        Settings(**settings)

@@ -1,0 +1,206 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from jobrisk.predictor import JobriskError, Predictor, read_jobs
+from jobrisk.predictor.store import cache
+from jobrisk.predictor.writers import write_table
+
+JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
+KILL_AT_NTH_SYNC = """
+import os, signal, sys
+from jobrisk.predictor.cli import main
+left = int(sys.argv[1])
+def fsync(descriptor):
+    global left
+    if (left := left - 1) == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+os.fsync = fsync
+main(sys.argv[2:])
+"""
+
+
+def risk(folder):
+    return Predictor(folder).score(JOB, now="2025-06-01")["p_fail"].item()
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def edit_manifest(folder, edit):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    edit(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+@pytest.mark.parametrize("command", ["train", "update"])
+@pytest.mark.parametrize("sync", [1, 4, 6], ids=["after the history", "after the model", "just before the commit"])
+def test_a_writer_killed_midway_leaves_the_old_store_working(store, site, tmp_path, command, sync):
+    before = Predictor(store).manifest, risk(store), contents(store)
+    write_table(site, tmp_path / "jobs.csv")
+    arguments = [str(sync), command, tmp_path / "jobs.csv", "--model", store]
+    assert subprocess.run([sys.executable, "-c", KILL_AT_NTH_SYNC, *arguments]).returncode == -signal.SIGKILL
+    assert contents(store) != before[2]
+    assert (Predictor(store).manifest, risk(store)) == before[:2]
+    Predictor(store).update()
+    assert contents(store) == before[2]
+
+
+def test_a_full_disk_leaves_the_store_as_it_was(store, site, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(store)
+    monkeypatch.setattr(cache, "save_fit", full)
+    with pytest.raises(JobriskError, match="cannot be written: No space left"):
+        Predictor(store).update(site)
+    assert contents(store) == before
+
+
+def test_two_writers_at_once_lose_no_job(store, site):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda half: Predictor(store).update(site[1_000 + half : 1_040 : 2]), (0, 1)))
+    assert Predictor(store).manifest.jobs == 1_040
+
+
+def test_a_reader_overtaken_by_a_writer_answers_from_the_new_state(store, site, monkeypatch):
+    load_fit = cache.load_fit
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(cache, "load_fit", load_fit)
+        Predictor(store).update(site)
+        return load_fit(*arguments)
+
+    before = risk(store)
+    monkeypatch.setattr(cache, "load_fit", overtaken)
+    assert risk(store) == risk(store) != before
+
+
+def test_a_store_is_private_until_its_owner_shares_it(site, tmp_path):
+    def modes():
+        return {stat.S_IMODE(path.stat().st_mode) for path in [tmp_path, *tmp_path.rglob("*")] if path.name != "lock"}
+
+    tmp_path.chmod(0o775)
+    Predictor.train(site[:50], tmp_path)
+    assert modes() == {0o700, 0o600}
+    subprocess.run(["chmod", "-R", "g+rX", tmp_path], check=True)
+    Predictor(tmp_path).update(site[:150])
+    assert modes() == {0o750, 0o640}
+
+
+@pytest.mark.parametrize("pattern", [".", "manifest.json", "model-*", "clusters-*", "history-*", "history-*/*"])
+def test_a_store_that_others_could_have_written_is_refused(store, site, pattern):
+    path = store if pattern == "." else next(store.glob(pattern))
+    predictor = Predictor(store)
+    path.chmod(path.stat().st_mode | stat.S_IWGRP)
+    for use in (lambda: predictor.score(JOB), predictor.update):
+        with pytest.raises(JobriskError, match=f"{path}: refusing an untrusted"):
+            use()
+
+
+def test_a_store_that_belongs_to_someone_else_is_refused(store, monkeypatch):
+    if os.geteuid() == 0:
+        os.chown(next(store.glob("model-*")), 12_345, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: 12_345)
+    with pytest.raises(JobriskError, match="not to you or root"):
+        risk(store)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda store: edit_manifest(store, lambda manifest: manifest["libraries"].update(lightgbm="0.1")),
+        lambda store: edit_manifest(store, lambda manifest: manifest["libraries"].update({"jobrisk-code": "old"})),
+        lambda store: next(store.glob("model-*")).write_bytes(b"junk"),
+        lambda store: next(store.glob("model-*")).unlink(),
+        lambda store: next(store.glob("clusters-*")).write_bytes(b"junk"),
+    ],
+)
+def test_a_stale_cache_is_reported_by_readers_and_rebuilt_by_update(store, spoil):
+    before = risk(store)
+    spoil(store)
+    spoiled = contents(store)
+    with pytest.raises(JobriskError, match="run `jobrisk update --model"):
+        risk(store)
+    assert contents(store) == spoiled
+    assert Predictor(store).update()
+    assert risk(store) == before
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[200] ^= 0xFF
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda store: (store / "manifest.json").write_text("{"), r"manifest.json: .*damaged.*line 1"),
+        (lambda store: (store / "manifest.json").write_text("[]"), "manifest.json: .*damaged"),
+        (lambda store: edit_manifest(store, lambda manifest: manifest.pop("parts")), "field 'parts' is missing"),
+        (lambda store: edit_manifest(store, lambda manifest: manifest.update(model_file="../x")), "not a store file"),
+        (lambda store: edit_manifest(store, lambda manifest: manifest["parts"][0].update(last_event="x")), "damaged"),
+        (lambda store: edit_manifest(store, lambda manifest: manifest.update(format_version=99)), "upgrade jobrisk"),
+        (lambda store: next(store.glob("history-*/*")).unlink(), r"\.parquet: .*missing"),
+        (lambda store: next(store.glob("history-*/*")).write_bytes(b"junk"), r"\.parquet: .*has 4 bytes"),
+        (lambda store: flip_a_byte(next(store.glob("history-*/*"))), r"\.parquet: .*damaged"),
+    ],
+)
+def test_damage_is_named_and_not_made_worse(store, site, spoil, message):
+    spoil(store)
+    spoiled = contents(store)
+    for use in (lambda: risk(store), lambda: Predictor(store).update(site)):
+        with pytest.raises(JobriskError, match=message):
+            use()
+    assert contents(store) == spoiled
+
+
+def test_a_lost_manifest_is_mended_by_training_on_the_history(store):
+    before = risk(store)
+    (store / "manifest.json").write_text("")
+    Predictor.train(next(store.glob("history-*")), store)
+    assert risk(store) == before
+
+
+def test_train_keeps_the_history_that_it_replaces(store, site, caplog):
+    old = next(store.glob("history-*"))
+    predictor = Predictor.train(site[:50], store)
+    predictor.update(site[:60])
+    assert str(old) in caplog.text
+    assert (predictor.manifest.jobs, len(read_jobs(old))) == (60, 1_000)
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])
+def test_train_leaves_a_folder_of_other_files_alone(site, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(JobriskError, match="is no model store"):
+        Predictor.train(site[:50], tmp_path)
+    assert contents(tmp_path) == {Path(name): b"mine"}
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    store = shutil.copytree(Path(__file__).parents[2] / "data" / "store-format-1", tmp_path / "model")
+    subprocess.run(["chmod", "-R", "go-w", store], check=True)
+    predictor = Predictor(store)
+    assert predictor.windows[0].winner == "lightgbm, 90 days"
+    predictor.update()
+    manifest = predictor.manifest
+    assert (manifest.timezone, manifest.settings.train_days) == ("Europe/Paris", (7, 90))
+    assert "CANCELLED" in manifest.settings.policy.failure
+    jobs = read_jobs(store / manifest.history_folder)
+    assert (len(jobs), manifest.jobs) == (300, 300)
+    assert jobs.drop(columns=["qos", "command", "array_id"]).notna().all(axis=None)
+    assert 0 < risk(store) < 1

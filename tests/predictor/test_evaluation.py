@@ -1,0 +1,74 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from jobrisk.predictor import JobriskError, Settings, evaluate
+from jobrisk.predictor.metrics import measure
+from sites import T0, blank_site, table, with_failures
+
+
+def test_metrics_by_hand():
+    failed, risk = np.array([1, 1, 0, 0, 0], dtype=bool), np.array([0.9, 0.3, 0.6, 0.2, 0.2])
+    assert measure(failed, risk, risk >= 0.5) == pytest.approx(
+        {
+            "accuracy": 3 / 5,
+            "sensitivity": 1 / 2,
+            "specificity": 2 / 3,
+            "s_score": 4 / 7,
+            "precision": 1 / 2,
+            "f1": 1 / 2,
+            "roc_auc": 5 / 6,
+            "average_precision": (1 + 2 / 3) / 2,
+            "brier_skill": 1 - (0.01 + 0.49 + 0.36 + 0.04 + 0.04) / 5 / 0.24,
+            "calibration_error": (0.1 + 0.7 + 0.6 + 0.4) / 5,
+        }
+    )
+
+
+@pytest.mark.parametrize(("at", "sensitivity"), [("submit", 0), ("start", 1)])
+def test_the_last_job_is_the_last_that_had_ended(at, sensitivity):
+    jobs = table(
+        {"submit": 0, "start": 0, "end": 5, "state": "COMPLETED"},
+        {"submit": 10, "start": 10, "end": 30, "state": "FAILED"},
+        {"submit": 20, "start": 40, "end": 50, "state": "FAILED"},
+        {"submit": 21, "end": 22, "state": "CANCELLED"},
+    )
+    result = evaluate(jobs, at=at, test_from=pd.Timestamp(T0 + 20, unit="s", tz="UTC"))
+    assert result.metrics["sensitivity"]["same as the user's last job"] == sensitivity
+    assert result.predictions["job_id"].tolist() == (["3", "4"] if at == "submit" else ["3"])
+    assert "cannot be judged" in result.verdict
+
+
+@pytest.mark.parametrize("method", ["dynamic", "coarse", "fine"])
+@pytest.mark.parametrize("at", ["submit", "start"])
+def test_rewriting_the_future_changes_no_earlier_prediction_or_threshold(site, at, method):
+    site, since, cut = site[:900], site["submit"][700], site["submit"][820]
+    other = site[site["submit"] < cut].copy()
+    other.loc[other["start"] >= cut, "start"] += pd.Timedelta(days=1)
+    other.loc[other["end"] >= cut, "state"] = "NODE_FAIL"
+    other.loc[other["end"] >= cut, "end"] += pd.Timedelta(days=2)
+    whole, rewritten = (evaluate(jobs, Settings(method=method), at=at, test_from=since) for jobs in (site, other))
+
+    asked = other["job_id"][(other["submit"] >= since) & (other[at] < cut)]
+    assert len(asked) > 50
+    pd.testing.assert_frame_equal(
+        *(each.predictions.set_index("job_id").loc[asked] for each in (whole, rewritten)), check_exact=True
+    )
+    before_cut = [[window for window in each.windows if window.start < cut.timestamp()] for each in (whole, rewritten)]
+    assert before_cut[0] == before_cut[1] != []
+
+
+def test_it_says_when_the_model_is_no_better_than_the_rules():
+    result = evaluate(with_failures(blank_site(2_000, users=5), 0.2), Settings(method="coarse"))
+    assert result.verdict.startswith("The model does not beat")
+
+
+def test_it_says_when_the_model_is_better(site):
+    assert evaluate(site, Settings(method="coarse")).verdict.startswith("The model beats the simple rules")
+
+
+def test_nothing_to_score_is_an_error(site):
+    with pytest.raises(JobriskError, match="no job was submitted from 2030-01-01T00:00:00Z on"):
+        evaluate(site, test_from="2030-01-01T00:00:00Z")
+    with pytest.raises(JobriskError, match="no job with a start time"):
+        evaluate(site.drop(columns="start"), at="start")

@@ -1,0 +1,102 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from jobrisk.features.table import AT_SUBMISSION, as_of
+from jobrisk.predictor import Predictor, Settings, evaluate
+from sites import T0, blank_site, table, with_failures
+
+LATER = "2025-03-15T12:00:00Z"
+
+
+@pytest.mark.parametrize("at", ["submit", "start"])
+def test_a_live_score_equals_the_replay(store, site, at):
+    replayed = evaluate(site, at=at, test_from=site["submit"][1_200]).predictions.set_index("job_id")["p_fail"]
+    predictor = Predictor(store)
+    for _, job in site[1_200::60].sort_values(at).iterrows():
+        snapshot = as_of(site, int(job[at].timestamp()))
+        # The store has not heard of the queue: the jobs to score bring it along.
+        predictor.update(snapshot[snapshot["state"] != "PENDING"])
+        queue = snapshot[snapshot["state"] == "PENDING"][list(AT_SUBMISSION)]
+        live = predictor.score(queue, now=job[at]).set_index("job_id")["p_fail"]
+        assert live[job["job_id"]] == replayed[job["job_id"]]
+
+
+@pytest.mark.parametrize("method", ["coarse", "fine"])
+def test_a_static_live_score_equals_the_replay(site, tmp_path, method):
+    past = site[site["end"] < site["submit"][900]]
+    job = site[900:901].assign(submit=past["end"].max() + pd.Timedelta(seconds=1))
+    now, settings = job["submit"].item(), Settings(method=method)
+    live = Predictor.train(past, tmp_path, settings).score(job, now=now)
+    assert live["p_fail"].item() == evaluate([past, job], settings, test_from=now).predictions["p_fail"].item()
+
+
+def test_a_score_in_the_past_sees_neither_later_outcomes_nor_a_later_model(store, site, caplog):
+    job = site[500:501]
+    replayed = evaluate(site[:501], test_from=job["submit"].item()).predictions.set_index("job_id")
+    scored = Predictor(store).score(job, now=job["submit"].item())
+    assert scored["p_fail"].item() == replayed["p_fail"][job["job_id"].item()]
+    assert "one is fitted for that moment" in caplog.text
+
+
+def test_only_pending_jobs_are_scored_and_they_keep_their_order_and_index(store, caplog):
+    jobs = pd.DataFrame({"user": ["z", "y", "x", "z"], "state": ["PENDING", "RUNNING", None, "FAILED"]}, list("dcba"))
+    scores = Predictor(store).score(jobs, now=LATER)
+    assert list(scores.columns) == ["job_id", "cluster", "submit", "p_fail"]
+    assert scores["job_id"].to_dict() == {"d": "1", "b": "3"}
+    assert "2 of 4 jobs had left the queue" in caplog.text
+    assert Predictor(store).score(jobs[:0]).empty
+
+
+def test_running_and_ended_jobs_in_the_file_count_as_history(store):
+    ended = [{"submit": 80 * 86_400 + n * 60, "end": 80 * 86_400 + n * 60 + 9} for n in range(6)]
+
+    def risk_after(state):
+        jobs = table(*(job | {"start": job["submit"], "state": state} for job in ended), {"submit": 80 * 86_400 + 400})
+        return Predictor(store).score(jobs, now=pd.Timestamp(T0 + 80 * 86_400 + 400, unit="s"))["p_fail"].item()
+
+    assert risk_after("FAILED") > risk_after("COMPLETED") + 0.05
+
+
+@pytest.mark.parametrize(
+    "job",
+    [{"user": "new"}, {"user": "new", "cluster": "new", "partition": "new"}, {"user": "user01", "name": "新しい"}],
+)
+def test_the_unseen_get_a_risk_near_the_sites_own(store, site, job):
+    rate = site["state"].isin(["FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL"]).mean()
+    assert rate / 2 < Predictor(store).score(pd.DataFrame([job]), now=LATER)["p_fail"].item() < rate * 3
+
+
+def test_what_a_request_leaves_out_is_as_in_the_last_job_of_that_name(store, site):
+    whole = site[990:1_000].drop_duplicates("name", keep="last").tail(1)[list(AT_SUBMISSION)]
+    whole = whole.drop(columns=["job_id", "submit", "array_id"])
+    predictor = Predictor(store)
+    pd.testing.assert_frame_equal(
+        predictor.score(whole[["user", "name"]], now=LATER), predictor.score(whole, now=LATER)
+    )
+
+
+def test_what_the_sites_log_never_records_does_not_make_a_request_look_new(site, tmp_path):
+    predictor = Predictor.train(site[:100].drop(columns=["name", "workdir", "nodes"]), tmp_path)
+    request = site[99:100][["user", "cpus", "gpus", "mem_mb", "time_limit_s"]]
+    from_script = request.assign(name="job.sh", workdir="/home", nodes=3)
+    pd.testing.assert_frame_equal(predictor.score(from_script, now=LATER), predictor.score(request, now=LATER))
+
+
+def test_with_little_history_smoothed_rates_serve_and_say_so(tmp_path, caplog):
+    site = blank_site(40, users=2)
+    predictor = Predictor.train(with_failures(site, site["user"] == "u0"), tmp_path)
+    caplog.clear()
+    doomed, new, sound = predictor.score(pd.DataFrame({"user": ["u0", "new", "u1"]}))["p_fail"]
+    assert 1 > doomed > 0.9 > new > 0.1 > sound > 0
+    assert "smoothed failure rates" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["dynamic", "coarse", "fine"])
+def test_with_no_failures_rates_serve_until_there_are_some(tmp_path, caplog, method):
+    site = with_failures(blank_site(900), np.where(np.arange(900) < 500, 0, 0.3))
+    predictor = Predictor.train(site[:500], tmp_path, Settings(method=method))
+    assert 0 < predictor.score(pd.DataFrame({"user": ["new"]}))["p_fail"].item() < 0.01
+    assert "of which 0 failed" in caplog.text
+    assert predictor.update(site)
+    assert predictor.windows[-1].candidates

@@ -1,0 +1,93 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+from jobrisk.features.table import AT_SUBMISSION, as_of, seconds
+from jobrisk.models import retrainer
+from jobrisk.predictor import Predictor, Settings, read_jobs
+from sites import ordered
+
+
+def state(folder, site):
+    predictor = Predictor(folder)
+    pending = site[list(AT_SUBMISSION)].drop(columns="submit")[::20]
+    scores = predictor.score(pending, now=site["end"].max() + pd.Timedelta(minutes=5))
+    jobs = read_jobs(folder / predictor.manifest.history_folder)
+    return jobs.to_csv(), predictor.windows[-1], scores["p_fail"].tolist()
+
+
+@pytest.mark.parametrize("split", ["by submission", "by end", "as exported", "newest first"])
+def test_two_updates_equal_one_and_equal_training_on_everything(store, site, tmp_path, split):
+    cut = site["submit"][1_470]
+    first, second = {
+        "by submission": (site[:1_250], site[1_250:]),
+        "by end": (site[site["end"] < cut], site[site["end"] >= cut]),
+        "as exported": (as_of(site, int(cut.timestamp())), site[site["end"] >= cut]),
+        "newest first": (site[1_250:], site[:1_250]),
+    }[split]
+    other = shutil.copytree(store, tmp_path / "other")
+    Predictor(store).update(first)
+    Predictor(store).update(second)
+    Predictor(other).update(site)
+    Predictor.train(site, tmp_path / "fresh")
+    assert state(store, site) == state(other, site) == state(tmp_path / "fresh", site)
+
+
+def test_a_repeated_update_touches_no_file(store, site):
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in store.rglob("*") if path.is_file()}
+
+    waiting = as_of(site, int(seconds(site["submit"])[1_200]))
+    assert Predictor(store).update(waiting)
+    before = stamps()
+    for records in (waiting, site[:100], site[:0], None):
+        assert not Predictor(store).update(records)
+    assert stamps() == before
+
+
+def test_a_job_first_seen_pending_is_completed_by_its_record(store, site):
+    job, predictor = site[1_000:1_001], Predictor(store)
+    pending = job[list(AT_SUBMISSION)].assign(end=None, state="PENDING")
+
+    def stored():
+        return read_jobs(store / predictor.manifest.history_folder).set_index("job_id").loc[job["job_id"]]
+
+    predictor.update(pending)
+    assert stored()["state"].tolist() == ["PENDING"]
+    predictor.update(job.assign(time_limit_s=1))
+    predictor.update(pending)
+    pd.testing.assert_frame_equal(ordered(stored().reset_index()), ordered(job))
+
+
+def test_train_and_an_update_after_a_gap_each_fit_one_window(site, tmp_path, monkeypatch):
+    fitted, fit_window = [], retrainer.fit_window
+    monkeypatch.setattr(retrainer, "fit_window", lambda *given: fitted.append(given[1]) or fit_window(*given))
+    predictor = Predictor.train(site[:500], tmp_path)
+    predictor.update(site)
+    starts = [window.start for window in predictor.manifest.schedule]
+    assert fitted == [window.start for window in predictor.windows]
+    assert len(fitted) == 2
+    assert fitted[1] == starts[-1]
+    assert starts.index(fitted[1]) - starts.index(fitted[0]) > 5
+
+
+def test_a_static_model_stays_while_its_history_grows(site, tmp_path):
+    cut = int(seconds(site["submit"])[600])
+    predictor = Predictor.train(
+        site[seconds(site["submit"]) < cut].pipe(as_of, cut), tmp_path, Settings(method="coarse")
+    )
+    assert not predictor.update(site)
+    assert (len(predictor.windows), predictor.manifest.jobs) == (1, len(site))
+
+
+def test_a_record_from_the_future_opens_no_window(store, site):
+    mistyped = site[1_000:1_001].assign(end=pd.Timestamp("2099-01-01", tz="UTC"), state="COMPLETED")
+    assert not Predictor(store).update(mistyped)
+
+
+def test_the_store_remembers_its_time_zone(site, tmp_path):
+    local = site[:50].assign(**{name: site[name].dt.tz_localize(None) for name in ("submit", "start", "end")})
+    predictor = Predictor.train(local, tmp_path, timezone="Asia/Tokyo")
+    predictor.update(local)
+    assert predictor.manifest.jobs == 50

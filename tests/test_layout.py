@@ -1,0 +1,19 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("features", {"features"}),
+        ("models", {"features", "models"}),
+        ("predictor", {"features", "models", "predictor"}),
+    ],
+)
+def test_imports_go_one_way(folder, allowed):
+    source = "".join(path.read_text() for path in (ROOT / folder).rglob("*.py"))
+    assert set(re.findall(r"(?:from|import) jobrisk(?:\.| import )(\w+)", source)) == allowed
