@@ -27,7 +27,7 @@ class Grouping:
 def group_jobs(jobs: pd.DataFrame, clustering: Clustering, clusters: pd.DataFrame | None = None) -> Grouping:
     """Group jobs, which are in submission order. `clusters` is the table of their users' other jobs."""
     user = hashed(jobs["user"])
-    names, paths = _Distinct(jobs["name"]), _Distinct(jobs["workdir"])
+    names, paths = _Distinct(jobs["name"]), _Distinct(jobs["workdir"].str.rstrip("/"))
     pattern = text_keys.patterns(names.texts)
     path = text_keys.path_letters(paths.texts)
     parent = text_keys.parents(path)

@@ -10,8 +10,12 @@ PRIOR_JOBS = 500
 _SUREST = 0.999
 
 
+def _unsure(risk: Floats) -> Floats:
+    return np.clip(risk.astype(np.float64), 1 - _SUREST, _SUREST)
+
+
 def _logit(risk: Floats) -> Floats:
-    risk = np.clip(risk.astype(np.float64), 1 - _SUREST, _SUREST)
+    risk = _unsure(risk)
     return np.log(risk / (1 - risk))
 
 
@@ -23,7 +27,10 @@ def _softened(risk: Floats, labels: Floats, weights: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Platt scaling that stays near "no change" until the held-out jobs are many enough to say otherwise."""
+    """Platt scaling of a model's over- or under-confidence, about its own average risk.
+
+    The average is not moved. Its error on held-out jobs is drift, which the refit on those jobs takes in.
+    """
 
     slope: float = 1.0
     intercept: float = 0.0
@@ -33,12 +40,14 @@ class Calibration:
         # Imported here so that an update with no refit due does not wait for scikit-learn.
         from sklearn.linear_model import LogisticRegression
 
-        target = _softened(np.clip(risk, 1 - _SUREST, _SUREST), labels, weights)
+        risk = _unsure(risk)
+        target = _softened(risk, labels, weights)
         scores = np.tile(_logit(risk), 2)[:, None]
         fitted = LogisticRegression(C=1e4, solver="newton-cholesky").fit(
             scores, np.repeat([1, 0], len(risk)), np.append(weights * target, weights * (1 - target))
         )
-        return cls(float(fitted.coef_[0, 0]), float(fitted.intercept_[0]))
+        slope, sway = float(fitted.coef_[0, 0]), weights * risk * (1 - risk)
+        return cls(slope, (1 - slope) * float(np.average(_logit(risk), weights=sway)))
 
     def __call__(self, risk: Floats) -> Floats:
         return np.asarray(1 / (1 + np.exp(-(self.slope * _logit(risk) + self.intercept))))

@@ -1,7 +1,6 @@
 """A job that is not yet submitted, from its sbatch script, from options, or both."""
 
 import getpass
-import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -72,7 +71,7 @@ class _Request:
 
     def _sizes(self) -> dict[str, int | None]:
         tasks, per_node = self._number("ntasks"), self._number("ntasks-per-node")
-        nodes = self._number("nodes") or (math.ceil(tasks / per_node) if tasks and per_node else 1)
+        nodes = self._number("nodes") or 1
         tasks = tasks or nodes * (per_node or 1)
         gpus = (
             self._number("gpus", _gpus)

@@ -37,7 +37,7 @@ _FOREIGN = {
     "#PBS": {"A": "account", "J": "array", "N": "job-name", "q": "partition", "t": "array"},
     "#BSUB": {"J": "job-name", "M": "mem-per-cpu", "W": "time", "n": "ntasks", "q": "partition"},
 }
-_PBS_RESOURCES = {"mem": "mem", "nodes": "nodes", "ppn": "ntasks-per-node", "walltime": "time"}
+_PBS_RESOURCES = {"mem": "mem", "nodes": "nodes", "ppn": "ntasks-per-node", "select": "nodes", "walltime": "time"}
 
 
 @dataclass(frozen=True)
@@ -123,5 +123,5 @@ def _foreign_options(directive: str, words: list[str]) -> Iterator[tuple[str, st
                     yield _PBS_RESOURCES[resource], value
         elif word.startswith("-") and (name := _FOREIGN[directive].get(word[1:2])):
             value = word[2:] or next(rest, "")
-            # LSF's 1:30 is an hour and a half.
-            yield name, f"{value}:00" if name == "time" and ":" in value else value
+            # LSF's memory limit is in kilobytes.
+            yield name, f"{value}K" if name == "mem-per-cpu" else value

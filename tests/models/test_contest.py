@@ -32,8 +32,9 @@ def test_a_clearly_better_candidate_wins_and_a_lucky_one_does_not(timeline, ever
 
 
 def test_overconfident_scores_are_corrected_and_honest_ones_are_not(timeline, everything):
-    judge, overconfident = Judge(timeline, everything), Calibration(2, 2)(TRUTH)
-    assert np.abs(overconfident - TRUTH).mean() > 0.1
+    judge, overconfident = Judge(timeline, everything), Calibration(3, 1.8)(TRUTH)
+    assert overconfident.mean() == pytest.approx(TRUTH.mean(), abs=0.02)
+    assert np.abs(overconfident - TRUTH).mean() > 0.08
     assert np.abs(judge.calibration(overconfident)(overconfident) - TRUTH).mean() < 0.03
     assert judge.calibration(TRUTH) == Calibration()
 

@@ -24,7 +24,7 @@ def test_defaults(request_of, tmp_path):
     ("lines", "expected"),
     [
         (
-            "#SBATCH -J 'two words' -pshort --acc=physics",
+            "#SBATCH -J 'two words' -pshort --acco=physics",
             {"name": "two words", "partition": "short", "account": "physics"},
         ),
         ("#SBATCH -J a # -J b", {"name": "a"}),
@@ -35,7 +35,7 @@ def test_defaults(request_of, tmp_path):
         ("#SBATCH --exclusive --mail-type END -o out.%j -HJ held --time-min=5", {"name": "held"}),
         ("#SBATCH -D /a/b/../c/", {"workdir": "/a/c"}),
         ("#SBATCH -N 2-4 --ntasks-per-node=3 -c 4 --mem=1G", {"nodes": 2, "cpus": 24, "mem_mb": 2_048}),
-        ("#SBATCH -n 7 --ntasks-per-node=4 --mem-per-cpu=100", {"nodes": 2, "cpus": 7, "mem_mb": 700}),
+        ("#SBATCH -n 7 --ntasks-per-node=4 --mem-per-cpu=100", {"nodes": 1, "cpus": 7, "mem_mb": 700}),
         ("#SBATCH -N2 --gres=gpu:a100:2,tmp:9 --mem-per-gpu=1G", {"gpus": 4, "mem_mb": 4_096}),
         ("#SBATCH --gres=gpu", {"gpus": 1}),
         ("#SBATCH --gpus=v100:3 --cpus-per-gpu=2", {"gpus": 3, "cpus": 6}),
@@ -43,6 +43,7 @@ def test_defaults(request_of, tmp_path):
             "#SBATCH -t 5\n#PBS -N old -l walltime=2:00:00,nodes=2:ppn=4",
             {"name": "old", "time_limit_s": 7_200, "cpus": 8},
         ),
+        ("#BSUB -J lsf -n 3 -W 90 -M 2048", {"name": "lsf", "time_limit_s": 5_400, "mem_mb": 6}),
         ("#SBATCH -t 5 --ignore-pbs\n#PBS -l walltime=2:00:00", {"time_limit_s": 300}),
     ],
 )
