@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jobrisk.features.arrays import Bools
 from jobrisk.features.table import AT_SUBMISSION, KEY, LATER, NEVER, identities, in_order, seconds
 
 
@@ -10,23 +11,37 @@ def merge_records(*tables: pd.DataFrame) -> pd.DataFrame:
     """One row per attempt, in submission order, from tables given oldest first.
 
     The request is the first seen, since accounting overwrites it later. The outcome is that of the
-    most final record: ended beats running, which beats pending.
+    most final record: ended beats running, which beats pending, and of equals the last seen wins.
     """
-    records = in_order(pd.concat(tables, ignore_index=True)).reset_index(drop=True)
-    tied = records[records["submit"].duplicated(keep=False)]
-    repeated = tied[tied.duplicated(KEY, keep=False)]
-    if len(repeated):
-        records = pd.concat([records.drop(index=repeated.index), _one_per_attempt(repeated)]).sort_index()
-    return records.drop(index=_split_ranges(records)).reset_index(drop=True)
+    records = in_order(_with_clusters_filled_in(pd.concat(tables, ignore_index=True))).reset_index(drop=True)
+    same_as_previous = _same_attempt_as_previous(records)
+    if same_as_previous.any():
+        repeated = same_as_previous | np.roll(same_as_previous, -1)
+        merged = _one_per_attempt(records[repeated], first=~same_as_previous[repeated])
+        records = pd.concat([records[~repeated], merged]).sort_index()
+    replaced = _split_ranges(records)
+    return (records.drop(index=replaced) if len(replaced) else records).reset_index(drop=True)
 
 
-def _one_per_attempt(records: pd.DataFrame) -> pd.DataFrame:
-    """`records` are in order, so each attempt's are adjacent."""
-    first = ~records.duplicated(KEY).to_numpy()
+def _same_attempt_as_previous(records: pd.DataFrame) -> Bools:
+    keys = records[KEY].fillna({"cluster": ""})
+    return (keys == keys.shift()).all(axis=1).to_numpy()
+
+
+def _with_clusters_filled_in(records: pd.DataFrame) -> pd.DataFrame:
+    """An export without the cluster's name still tells of the same job as one with it."""
+    if records["cluster"].count() in (0, len(records)):
+        return records
+    named = records.groupby(["job_id", "submit", "user"])["cluster"].transform("first")
+    return records.assign(cluster=records["cluster"].fillna(named))
+
+
+def _one_per_attempt(records: pd.DataFrame, first: Bools) -> pd.DataFrame:
+    """`first` marks where each attempt's records begin."""
     attempt = first.cumsum()
     end = seconds(records["end"]) % NEVER
     known = records[list(LATER)].notna().sum(axis=1).to_numpy()
-    most_final_first = np.lexsort((-known, -end, attempt))
+    most_final_first = np.lexsort((-np.arange(len(records)), -known, -end, attempt))
     request = records[list(AT_SUBMISSION)].groupby(attempt).first()
     outcome = records[list(LATER)].take(most_final_first[first])
     index = records.index[first]
@@ -35,10 +50,11 @@ def _one_per_attempt(records: pd.DataFrame) -> pd.DataFrame:
 
 def _split_ranges(jobs: pd.DataFrame) -> pd.Index:
     """Pending array ranges (`7_[3-9]`) that later records replace: their first task has moved on."""
-    arrays = jobs[jobs["array_id"].notna()]
-    waiting = arrays["job_id"].str.contains("_[", regex=False) & arrays["end"].isna()
-    if not waiting.any():
+    ranges = jobs["job_id"].str.endswith("]") & jobs["end"].isna()
+    if not ranges.any():
         return jobs.index[:0]
+    arrays = jobs[jobs["array_id"].isin(jobs["array_id"][ranges].dropna())]
+    waiting = ranges[arrays.index]
     first_task = arrays["job_id"].str.replace(r"_\[(\d+).*", r"_\1", regex=True)
     tasks = pd.Series(identities(arrays.assign(job_id=first_task)), index=arrays.index)
     return tasks.index[waiting & tasks.isin(tasks[~waiting])]

@@ -90,7 +90,8 @@ def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
             "cluster": jobs["cluster"],
         }
     )
-    return jobs.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy())
+    order = pc.sort_indices(keys.combine_chunks(), [(name, "ascending") for name in keys.column_names]).to_numpy()
+    return jobs if (order[1:] > order[:-1]).all() else jobs.take(order)
 
 
 def as_of(jobs: pd.DataFrame, moment: int) -> pd.DataFrame:

@@ -4,6 +4,7 @@ A window begins the second after some job's end, and whether it does depends onl
 to that end. So a replay, one update and many updates all arrive at the same windows.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,6 +67,19 @@ def _due(window: Window, used: int, ends: Ints, failures: Ints, settings: Settin
 
     enough_new = after_new(min(NEW_SHARE * window.outcomes, ALWAYS_ENOUGH_NEW))
     usual = max(after_days(settings.window_days), min(enough_new, after_days(settings.max_window_days)))
+    if not enough_to_fit(window.outcomes, window.failures):
+        usual = min(usual, _first_enough(window, used, failures))
+    elif settings.window_days >= settings.max_window_days:
+        return usual
     # A young history may double many times in one day.
     failures_doubled = int(np.searchsorted(failures, failures[used] + max(window.failures, FEWEST_OF_A_CLASS))) - 1
     return min(usual, after_new(window.outcomes), failures_doubled)
+
+
+def _first_enough(window: Window, used: int, failures: Ints) -> int:
+    """The index of the outcome that makes the history enough to fit, or one past the last."""
+
+    def enough(at: int) -> bool:
+        return enough_to_fit(window.outcomes + at + 1 - used, window.failures + int(failures[at + 1] - failures[used]))
+
+    return bisect_left(range(len(failures) - 1), True, lo=used, key=enough)

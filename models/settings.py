@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
+import numpy as np
+
 from jobrisk.features.errors import ArgumentError
 from jobrisk.features.groups import Clustering
 from jobrisk.features.labels import LabelPolicy
@@ -34,9 +36,12 @@ class Settings:
     policy: LabelPolicy = field(default_factory=LabelPolicy)
 
     def __post_init__(self) -> None:
+        for name in ("window_days", "max_window_days"):
+            object.__setattr__(self, name, float(getattr(self, name)))
         for name, choices in (("method", get_args(Method)), ("clustering", get_args(Clustering))):
             if getattr(self, name) not in choices:
                 raise ArgumentError(f"{name} should be one of {', '.join(choices)}, found {getattr(self, name)!r}")
+        object.__setattr__(self, "train_days", tuple(np.array(self.train_days, dtype=float, ndmin=1).tolist()))
         lengths = (self.window_days, self.max_window_days, *self.train_days)
         if not self.train_days or not all(0 < days <= _MOST_DAYS for days in lengths):
             raise ArgumentError(f"window lengths should be above 0 and at most {_MOST_DAYS:,} days")

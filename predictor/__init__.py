@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jobrisk.predictor.api import Predictor
     from jobrisk.predictor.evaluation import Evaluation, evaluate
     from jobrisk.predictor.readers.logs import read_jobs
-    from jobrisk.predictor.readers.sbatch import read_request
+    from jobrisk.predictor.readers.request import read_request
     from jobrisk.predictor.synthetic import synthetic_site
 
 __all__ = [
@@ -33,7 +33,7 @@ _HOMES = {
     "Settings": "models.settings",
     "evaluate": "predictor.evaluation",
     "read_jobs": "predictor.readers.logs",
-    "read_request": "predictor.readers.sbatch",
+    "read_request": "predictor.readers.request",
     "synthetic_site": "predictor.synthetic",
 }
 

@@ -5,10 +5,12 @@ import os
 import time
 from datetime import datetime
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 
+from jobrisk.features.arrays import Floats
 from jobrisk.features.table import complete, iso
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.fitted import Fit, FitRecord
@@ -18,8 +20,11 @@ from jobrisk.models.settings import Settings
 from jobrisk.predictor import training
 from jobrisk.predictor.pending import among_history, is_pending
 from jobrisk.predictor.predictions import predictions
-from jobrisk.predictor.readers.logs import Logs, read_history, read_jobs
+from jobrisk.predictor.readers.logs import read_history, read_jobs
+from jobrisk.predictor.readers.options import Reading
+from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
+from jobrisk.predictor.readers.values import tasks_in
 from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import Store
 from jobrisk.predictor.store.manifest import Manifest
@@ -45,14 +50,14 @@ class Predictor:
         folder: str | os.PathLike[str],
         settings: Settings | None = None,
         *,
-        timezone: str | None = None,
         track: Track | None = None,
+        **reading: Unpack[Reading],
     ) -> "Predictor":
         """Make a store from a history, given as for `read_jobs`, and fit the current window."""
-        jobs = complete(read_history(logs, timezone))
-        training.train(
-            Store(Path(folder)), jobs, settings or Settings(), zone_name(timezone), int(time.time()), Runner(track)
-        )
+        store = Store(Path(folder))
+        reading["timezone"] = timezone = zone_name(reading.get("timezone") or store.timezone())
+        jobs = complete(read_history(logs, **reading))
+        training.train(store, jobs, settings or Settings(), timezone, int(time.time()), Runner(track))
         predictor = cls(folder)
         _say_if_rates_serve(predictor.windows[-1])
         return predictor
@@ -66,37 +71,39 @@ class Predictor:
         """Each fitted window's candidates, scores and winner. The last one serves."""
         return self.manifest.windows
 
-    def update(self, logs: Logs | None = None, *, timezone: str | None = None, track: Track | None = None) -> bool:
+    def update(self, logs: Logs | None = None, *, track: Track | None = None, **reading: Unpack[Reading]) -> bool:
         """Add records, and refit if a window is due or the model is stale. Returns whether it refitted."""
-        records = pd.DataFrame() if logs is None else read_jobs(logs, timezone=timezone or self.manifest.timezone)
+        reading["timezone"] = reading.get("timezone") or self.manifest.timezone
+        records = pd.DataFrame() if logs is None else read_jobs(logs, **reading)
         refitted = training.update(self._store, complete(records), int(time.time()), Runner(track))
         _say_if_rates_serve(self.windows[-1])
         return refitted
 
-    def score(self, jobs: Logs, *, now: str | datetime | None = None, timezone: str | None = None) -> pd.DataFrame:
+    def score(self, jobs: Logs, *, now: str | datetime | None = None, **reading: Unpack[Reading]) -> pd.DataFrame:
         """The risk of each job that is pending at `now` (default: the clock), from what was known before it.
 
-        `jobs` need only `user`. The result has `job_id`, `cluster`, `submit` and `p_fail`, and a data
+        `jobs` need only `user`. The result has `job_id`, `cluster`, `submit`, `p_fail` and `tasks`, and a data
         frame's own index. Jobs that have started get no row; they count as history for the others.
         """
-        timezone = timezone or self.manifest.timezone
+        reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
         moment = int(time.time()) if now is None else read_moment(now, timezone, "now")
-        given = read_jobs(jobs, timezone=timezone, history=False)
+        given = read_jobs(jobs, history=False, **reading)
         pending = is_pending(given, moment)
         if not pending.all():
-            _log.warning(
-                f"{np.sum(~pending):,} of {len(given):,} jobs had left the queue by {iso(moment)}: not scored."
-            )
+            _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(moment)}: not scored.")
         return self._store.read(lambda manifest: self._score(manifest, given, moment)).set_axis(given.index[pending])
 
     def _score(self, manifest: Manifest, given: pd.DataFrame, now: int) -> pd.DataFrame:
         settings, users = manifest.settings, sorted(given["user"].unique())
         fit = self._fit_serving_at(manifest, now)
         _say_if_rates_serve(fit.record)
-        jobs, rows = among_history(given, self._store.history(manifest).context(users, now, now), now)
-        clusters = cache.load_clusters(self._store.folder, manifest, users)
-        timeline = Timeline(jobs, settings.policy, settings.clustering, clusters)
-        return predictions(jobs, rows, fit.model.risk(timeline, rows, np.full(len(rows), now)))
+        jobs, rows, asked = among_history(given, self._store.history(manifest).context(users, now, now), now)
+        risk: Floats = np.empty(0)
+        if len(rows):
+            clusters = cache.load_clusters(self._store.folder, manifest, users)
+            timeline = Timeline(jobs, settings.policy, settings.clustering, clusters)
+            risk = fit.model.risk(timeline, rows, np.full(len(rows), now))
+        return predictions(asked, risk).assign(tasks=np.fromiter(map(tasks_in, asked["job_id"]), np.int64))
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
         if self._loaded is None or self._loaded[0] != manifest.model_file:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,9 @@ from jobrisk.models.runner import Runner, Track
 from jobrisk.models.settings import Settings
 from jobrisk.predictor.metrics import measure
 from jobrisk.predictor.predictions import predictions
-from jobrisk.predictor.readers.logs import Logs, read_history
+from jobrisk.predictor.readers.logs import read_history
+from jobrisk.predictor.readers.options import Reading
+from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment
 from jobrisk.predictor.replay import replay
 from jobrisk.predictor.rules import simple_rules
@@ -73,15 +75,15 @@ def evaluate(
     *,
     at: Literal["submit", "start"] = "submit",
     test_from: str | datetime | None = None,
-    timezone: str | None = None,
     track: Track | None = None,
+    **reading: Unpack[Reading],
 ) -> Evaluation:
     """Score each job submitted from `test_from` on (default: the later half) at its submission or start."""
     if at not in ("submit", "start"):
         raise JobriskError(f"at should be submit or start, found {at!r}")
     settings = settings or Settings()
-    since = None if test_from is None else read_moment(test_from, timezone, "test-from")
-    jobs = complete(read_history(logs, timezone))
+    since = None if test_from is None else read_moment(test_from, reading.get("timezone"), "test-from")
+    jobs = complete(read_history(logs, **reading))
     timeline = Timeline(jobs, settings.policy, settings.clustering)
     since = since or int(timeline.submit[len(jobs) // 2])
     moments = timeline.submit if at == "submit" else timeline.start
@@ -107,5 +109,5 @@ def evaluate(
         failures=int(failed.sum()),
         metrics=pd.DataFrame(metrics).T.rename_axis("predictor"),
         windows=result.records,
-        predictions=predictions(jobs, rows, result.risk),
+        predictions=predictions(jobs.take(rows), result.risk),
     )

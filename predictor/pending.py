@@ -9,18 +9,19 @@ from jobrisk.features.merging import merge_records
 from jobrisk.features.table import AT_SUBMISSION, NEVER, SIZES, complete, identities, in_order, seconds, timestamps
 from jobrisk.predictor.readers.validation import UNDER_WAY
 
-_LEFT_TO_DEFAULTS = ("cluster", "account", "partition", "workdir", *SIZES)
+_REQUEST = ("cluster", "account", "partition", "name", "workdir", *SIZES)
 
 
 def is_pending(given: pd.DataFrame, now: int) -> Bools:
-    """By the row's times if it has any, else by its state."""
+    """By the row's times if it has left the queue, else by its state."""
     jobs = complete(given)
     left_queue = np.minimum(seconds(jobs["start"]), seconds(jobs["end"]))
-    return np.where(left_queue < NEVER, left_queue >= now, ~jobs["state"].isin([*UNDER_WAY, *FINAL_STATES]))
+    waiting_then = (seconds(jobs["submit"]) % NEVER <= now) & (left_queue >= now)
+    return np.where(left_queue < NEVER, waiting_then, ~jobs["state"].isin([*UNDER_WAY, *FINAL_STATES]))
 
 
-def among_history(given: pd.DataFrame, history: pd.DataFrame, now: int) -> tuple[pd.DataFrame, Ints]:
-    """One job table of the history and the given jobs, and the rows in it of those that are pending.
+def among_history(given: pd.DataFrame, history: pd.DataFrame, now: int) -> tuple[pd.DataFrame, Ints, pd.DataFrame]:
+    """One job table of the history and the given jobs; the pending jobs' rows in it; and those jobs.
 
     The caller's word that a job is pending stands, whatever the history says. Given jobs that have
     started count as history.
@@ -29,23 +30,37 @@ def among_history(given: pd.DataFrame, history: pd.DataFrame, now: int) -> tuple
     jobs, pending = complete(given), is_pending(given, now)
     jobs["job_id"] = jobs["job_id"].fillna(pd.Series(jobs.index + 1).astype("str"))
     unsubmitted = jobs["submit"].isna().to_numpy()
-    jobs = _with_site_defaults(jobs, history, absent=[name for name in _LEFT_TO_DEFAULTS if name not in given])
+    past = history[seconds(history["submit"]) < now]
     # A script names things that this site's log may never record; they would make every request look new.
-    for name in ("name", *_LEFT_TO_DEFAULTS):
-        if len(history) and history[name].isna().all():
-            jobs[name] = jobs[name].mask(unsubmitted)
-    submit = np.minimum(seconds(jobs["submit"]), now)
-    asked = complete(jobs[list(AT_SUBMISSION)].assign(submit=timestamps(submit), state="PENDING")[pending])
+    unrecorded = [name for name in _REQUEST if len(past) and past[name].isna().all()]
+    jobs = jobs.assign(**{name: jobs[name].mask(unsubmitted) for name in unrecorded})
+    jobs = _filled_in(jobs, past, said=[name for name in given.columns if name not in unrecorded])
+    jobs["submit"] = jobs["submit"].fillna(pd.Timestamp(now, unit="s", tz="UTC"))
+
+    submit = timestamps(np.minimum(seconds(jobs["submit"]), now))
+    asked = complete(jobs[list(AT_SUBMISSION)].assign(submit=submit, state="PENDING")[pending])
     known = merge_records(history, jobs[~pending & ~unsubmitted])
     known = known[~np.isin(identities(known), identities(asked))]
+    # Other users' jobs feed only site-wide rates, so their text need not be clustered.
+    known = known.assign(**{name: known[name].where(known["user"].isin(jobs["user"])) for name in ("name", "workdir")})
     table = in_order(pd.concat([asked, known], ignore_index=True))
-    return table.reset_index(drop=True), np.argsort(table.index.to_numpy())[: len(asked)]
+    return table.reset_index(drop=True), np.argsort(table.index.to_numpy())[: len(asked)], jobs[pending]
 
 
-def _with_site_defaults(jobs: pd.DataFrame, history: pd.DataFrame, absent: list[str]) -> pd.DataFrame:
-    """What a request leaves unsaid is taken to be as in the user's latest job of that name."""
-    latest = history[history["name"].notna()].drop_duplicates(["user", "name"], keep="last")
-    jobs[absent] = jobs[["user", "name"]].merge(latest, how="left", on=["user", "name"])[absent]
-    if "cluster" in absent and history["cluster"].nunique(dropna=False) == 1:
-        jobs["cluster"] = history["cluster"].iloc[0]
+def _filled_in(jobs: pd.DataFrame, past: pd.DataFrame, said: list[str]) -> pd.DataFrame:
+    """What the input has no column for is as in the job's own record, or else the user's latest like job.
+
+    A like job has the same name if that is said, else the same directory, else if possible the same sizes.
+    """
+    if not (unsaid := [name for name in _REQUEST if name not in said]):
+        return jobs
+    named = [name for name in ("name", "workdir") if name in said][:1]
+    likenesses = [["job_id", "submit"], *([named] if named else [[size for size in SIZES if size in said], []])]
+    for alike in reversed(likenesses):
+        keys = ["user", *alike]
+        latest = past.drop_duplicates(keys, keep="last")[[*keys, *unsaid]]
+        found = jobs[keys].merge(latest, how="left", on=keys, indicator=True)
+        jobs[unsaid] = jobs[unsaid].mask(found["_merge"] == "both", found[unsaid], axis=0)
+    if "cluster" in unsaid and past["cluster"].nunique() == 1:
+        jobs["cluster"] = jobs["cluster"].fillna(past["cluster"].dropna().iloc[0])
     return complete(jobs)

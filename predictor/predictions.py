@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from jobrisk.features.arrays import Floats, Ints
+from jobrisk.features.arrays import Floats
 
 
-def predictions(jobs: pd.DataFrame, rows: Ints, risk: Floats) -> pd.DataFrame:
-    return jobs[["job_id", "cluster", "submit"]].take(rows).assign(p_fail=risk).reset_index(drop=True)
+def predictions(jobs: pd.DataFrame, risk: Floats) -> pd.DataFrame:
+    return jobs[["job_id", "cluster", "submit"]].assign(p_fail=risk).reset_index(drop=True)

@@ -9,7 +9,8 @@ from jobrisk.features.groups import group_jobs
 from jobrisk.features.table import DAY, NEVER, in_order
 from jobrisk.features.timeline import Timeline
 from jobrisk.models import sampling
-from jobrisk.models.fitted import Fit
+from jobrisk.models.fitted import Fit, FitRecord
+from jobrisk.models.rates import SmoothedRates
 from jobrisk.models.runner import Runner
 from jobrisk.models.schedule import Window, windows_after, windows_from_scratch
 from jobrisk.models.settings import Settings
@@ -69,8 +70,10 @@ def fit_at(history: History, clusters: pd.DataFrame, start: int, settings: Setti
 
     longest = settings.training_days[0]
     pool = history.outcomes(settings.policy, int(max(0, start - longest * DAY)), start, sampling.MOST_OUTCOMES)
+    if pool.empty:
+        return Fit(SmoothedRates(), FitRecord(start, 0, 0))
     pool = pool[sampling.window_begins(pool["end"].to_numpy(), start, longest, longest) :]
-    jobs = history.context(pool["user"].unique(), since=int(pool["submit"].to_numpy().min(initial=start)), until=start)
+    jobs = history.context(pool["user"].unique(), since=int(pool["submit"].min()), until=start)
     return fit_window(Timeline(jobs, settings.policy, settings.clustering, clusters), start, settings, runner)
 
 

@@ -5,16 +5,17 @@ from pathlib import Path
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.readers.options import Reading
 
 
 @click.command()
 @options.logs
 @click.option("-o", "--output", metavar="FILE", required=True, type=Path, help="A .csv, .csv.gz or .parquet file.")
-@options.timezone
-def convert(logs: tuple[str, ...], output: Path, timezone: str | None) -> None:
+@options.reading
+def convert(logs: tuple[str, ...], output: Path, reading: Reading) -> None:
     """Write logs as one job table.
 
-    LOG is a job table or `sacct -P` output: a file, a folder of files, or - for standard input.
+    LOG is a Slurm, PBS, LSF, Grid Engine or SWF log, or a table: a file, a folder of files, or - for standard input.
     """
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise click.BadParameter("the name should end in .csv, .csv.gz or .parquet", param_hint="--output")
@@ -23,4 +24,4 @@ def convert(logs: tuple[str, ...], output: Path, timezone: str | None) -> None:
     from jobrisk.predictor.writers import write_table
 
     with progress("Converting"):
-        write_table(read_history(logs, timezone), output)
+        write_table(read_history(logs, **reading), output)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.readers.options import Reading
 
 
 @click.command()
@@ -16,14 +17,14 @@ from jobrisk.predictor.cli import options
 @click.option("--targets", type=click.Choice(["failure"]), expose_value=False, help="What to predict.  [default: all]")
 @click.option("--predictions", metavar="FILE", type=Path, help="Write each job's prediction to this CSV file.")
 @options.settings
-@options.timezone
+@options.reading
 @options.output_format
 def evaluate(
     logs: tuple[str, ...],
     at: Literal["submit", "start"],
     test_from: str | None,
     predictions: Path | None,
-    timezone: str | None,
+    reading: Reading,
     output_format: str,
     **settings: Any,
 ) -> None:
@@ -37,7 +38,7 @@ def evaluate(
 
     with progress("Evaluating") as track:
         result = evaluation.evaluate(
-            logs, options.settings_from(settings), at=at, test_from=test_from, timezone=timezone, track=track
+            logs, options.settings_from(settings), at=at, test_from=test_from, track=track, **reading
         )
     if predictions:
         write_table(result.predictions, predictions)

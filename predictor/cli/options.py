@@ -1,13 +1,15 @@
 """Options that several commands share."""
 
+import functools
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
 from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.readers.options import DateOrder, InputFormat
 
 if TYPE_CHECKING:
     from jobrisk.models.settings import Settings
@@ -17,11 +19,24 @@ _DAYS = click.FloatRange(0, min_open=True)
 
 logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 model = click.option("--model", metavar="DIR", required=True, type=Path, help="The model store.")
-timezone = click.option(
-    "--timezone", metavar="ZONE", help="The zone of times that name none.  [default: the store's, or this machine's]"
-)
 output_format = click.option("--format", "output_format", type=click.Choice(["table", "csv", "json"]), default="table")
 
+_READING = [
+    click.option(
+        "--timezone",
+        metavar="ZONE",
+        help="The zone of times that name none.  [default: the store's, or this machine's]",
+    ),
+    click.option(
+        "--input-format",
+        type=click.Choice(get_args(InputFormat)),
+        metavar="FORMAT",
+        help=f"One of {', '.join(get_args(InputFormat))}.  [default: by content]",
+    ),
+    click.option("--fields", metavar="A,B,...", help="The fields of an export without a header, as given to sacct -o."),
+    click.option("--column", "columns", metavar="OURS=THEIRS", multiple=True, help="What a table calls a column."),
+    click.option("--date-order", type=click.Choice(get_args(DateOrder)), help="For dates such as 01/02/2026."),
+]
 _SETTINGS = [
     click.option("--method", type=click.Choice(["dynamic", "coarse", "fine"]), help="[default: dynamic]"),
     click.option("--window-days", type=_DAYS, metavar="DAYS", help="The usual prediction window.  [default: 1]"),
@@ -43,6 +58,20 @@ _SETTINGS = [
     click.option("--success", metavar="STATE", multiple=True, help="Count this state as a success."),
     click.option("--ignore", metavar="STATE", multiple=True, help="Count this state as neither."),
 ]
+
+
+def reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options for reading logs, and hands them to the command as one argument, `reading`."""
+
+    @functools.wraps(command)
+    def gathering(fields: str | None = None, columns: tuple[str, ...] = (), **options: Any) -> None:
+        if not all("=" in column for column in columns):
+            raise click.BadParameter("expected OURS=THEIRS, such as user=Owner", param_hint="--column")
+        given = {name: options.pop(name, None) for name in ("timezone", "input_format", "date_order")}
+        given |= {"fields": fields and fields.split(","), "columns": dict(column.split("=", 1) for column in columns)}
+        command(reading=given, **options)
+
+    return functools.reduce(lambda command, option: option(command), reversed(_READING), gathering)
 
 
 def settings(command: Command) -> Command:

@@ -6,32 +6,33 @@ from typing import Any
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.readers.options import Reading
 
 
 @click.command()
 @options.logs
 @options.model
 @options.settings
-@options.timezone
-def train(logs: tuple[str, ...], model: Path, timezone: str | None, **settings: Any) -> None:
+@options.reading
+def train(logs: tuple[str, ...], model: Path, reading: Reading, **settings: Any) -> None:
     """Make a model store from a history of jobs.
 
-    LOG is a job table or `sacct -P` output: a file, a folder of files, or - for standard input.
+    LOG is a Slurm, PBS, LSF, Grid Engine or SWF log, or a table: a file, a folder of files, or - for standard input.
     """
     from jobrisk.predictor.api import Predictor
     from jobrisk.predictor.cli.terminal import progress
     from jobrisk.predictor.cli.views import show_store
 
     with progress("Training") as track:
-        predictor = Predictor.train(logs, model, options.settings_from(settings), timezone=timezone, track=track)
+        predictor = Predictor.train(logs, model, options.settings_from(settings), track=track, **reading)
     show_store(predictor.manifest, refitted=True)
 
 
 @click.command()
 @click.argument("logs", metavar="[LOG]...", nargs=-1)
 @options.model
-@options.timezone
-def update(logs: tuple[str, ...], model: Path, timezone: str | None) -> None:
+@options.reading
+def update(logs: tuple[str, ...], model: Path, reading: Reading) -> None:
     """Add records to a store, and refit if a window is due.
 
     Safe to repeat, and to run from cron. With no LOG, it rebuilds a model that an upgrade made stale.
@@ -42,5 +43,5 @@ def update(logs: tuple[str, ...], model: Path, timezone: str | None) -> None:
 
     predictor = Predictor(model)
     with progress("Updating") as track:
-        refitted = predictor.update(logs or None, timezone=timezone, track=track)
+        refitted = predictor.update(logs or None, track=track, **reading)
     show_store(predictor.manifest, refitted=refitted)

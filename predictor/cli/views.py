@@ -42,7 +42,7 @@ def show_store(manifest: Manifest, *, refitted: bool) -> None:
 def show_scores(given: pd.DataFrame, scores: pd.DataFrame) -> None:
     """Riskiest first. `given` is what was scored, and shares its index with `scores`."""
     about = given.filter(["user", "name", "partition"]).loc[scores.index].dropna(axis=1, how="all")
-    table = pd.concat([scores[["job_id", "p_fail"]], about], axis=1)
+    table = pd.concat([scores[["job_id", "p_fail", *["tasks"] * bool((scores["tasks"] > 1).any())]], about], axis=1)
     print_table(table.sort_values("p_fail", ascending=False, kind="stable"))
 
 

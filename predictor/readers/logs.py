@@ -1,130 +1,101 @@
-"""Files, folders, standard input and data frames into one job table."""
+"""Logs of any format into one job table."""
 
-import gzip
-import logging
-import os
-import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import Unpack
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_records
-from jobrisk.features.table import DTYPES
-from jobrisk.predictor.readers import job_table, sacct
+from jobrisk.features.table import DTYPES, complete
+from jobrisk.predictor.readers import columns, formats
+from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
-from jobrisk.predictor.readers.times import zone_name
-from jobrisk.predictor.readers.validation import Validated, validate
-
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-Logs: TypeAlias = Source | Iterable[Source]
-
-_log = logging.getLogger(__name__)
-
-MOST_REJECTED = 0.05
-# Each text format: a test of the content, and its reader. What none recognises is a CSV job table.
-_TEXT_FORMATS = [(sacct.recognises, sacct.read)]
+from jobrisk.predictor.readers.sources import Logs, name_of, opened, sources_in
+from jobrisk.predictor.readers.tally import Tally
+from jobrisk.predictor.readers.text import Text
+from jobrisk.predictor.readers.times import TimeReader
+from jobrisk.predictor.readers.validation import validate
 
 
-def read_jobs(logs: Logs, *, timezone: str | None = None, history: bool = True) -> pd.DataFrame:
+def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -> pd.DataFrame:
     """Read logs into one job table.
 
     Parameters
     ----------
     logs : a file, a folder of files, "-" for standard input, a data frame, or a list of these.
-    timezone : the zone of times that name none. Default: this machine's.
     history : False for jobs to score. They need only `user`, and keep their order and their columns.
+    reading : `timezone`, `input_format`, `fields`, `columns` and `date_order`, as the command's options.
 
-    Counts and rejected rows go to the "jobrisk" logger. Past 5% of a file's rows, JobriskError is raised.
+    Counts and rejected rows go to the "jobrisk" logger. Past 5% of bad rows, JobriskError is raised.
     """
-    if timezone:
-        zone_name(timezone)
-    parts = [_within_limit(validate(raw, history=history, timezone=timezone)) for raw in _raw_logs(logs)]
-    if not parts:
-        raise JobriskError("no log was given")
-    tables = [part.jobs for part in parts]
+    formats.check(reading)
+    sources, run = sources_in(logs), _Run(history, reading)
+    for source in sources:
+        if isinstance(source, pd.DataFrame):
+            run.take(name_of(source), "row", [columns.from_frame(source, name_of(source), reading)])
+        else:
+            run.read_file(source, alone=len(sources) == 1)
+    run.tally.refuse_if_mostly_bad()
+    tables = run.tables or [complete(pd.DataFrame())]
     if history:
         jobs = merge_records(*tables)
+        jobs = jobs if jobs["start_unknown"].any() else jobs.drop(columns="start_unknown")
     else:
-        given = {name for part in parts for name in part.given}
-        jobs = pd.concat(tables, ignore_index=not isinstance(logs, pd.DataFrame)).filter(
-            [n for n in DTYPES if n in given]
-        )
-    if not isinstance(logs, pd.DataFrame) or parts[0].rejections or parts[0].zone_used:
-        _report(parts, kept=len(jobs))
-    return jobs if history and jobs["start_unknown"].any() else jobs.drop(columns="start_unknown", errors="ignore")
-
-
-def read_history(logs: Logs, timezone: str | None) -> pd.DataFrame:
-    """`read_jobs`, where no jobs is an error."""
-    jobs = read_jobs(logs, timezone=timezone)
-    if jobs.empty:
-        names = ("the data frame" if isinstance(source, pd.DataFrame) else str(source) for source in _listed(logs))
-        raise JobriskError(f"{', '.join(names)}: the log is empty: it has a header but no jobs")
+        jobs = pd.concat(tables, ignore_index=not isinstance(logs, pd.DataFrame))
+        run.given.discard("start_unknown")
+        run.given.update(["start_unknown"] if (jobs["start_unknown"] & jobs["end"].notna()).any() else [])
+        jobs = jobs[[name for name in DTYPES if name in run.given]]
+    if not isinstance(logs, pd.DataFrame) or run.tally.rejected or run.tally.zones:
+        run.tally.report(kept=len(jobs))
     return jobs
 
 
-def _within_limit(part: Validated) -> Validated:
-    read = part.rejected + len(part.jobs)
-    if part.rejected > MOST_REJECTED * read:
-        worst = max(part.rejections, key=lambda rejection: rejection.count)
-        raise JobriskError(
-            f"{worst}. {part.rejected:,} of {read:,} rows are bad, over the {MOST_REJECTED:.0%} allowed."
-        )
-    return part
+def read_history(logs: Logs, **reading: Unpack[Reading]) -> pd.DataFrame:
+    """`read_jobs`, where no jobs is an error."""
+    jobs = read_jobs(logs, **reading)
+    if jobs.empty:
+        raise JobriskError(f"{name_of(sources_in(logs)[0])}: the log is empty: it holds no jobs")
+    return jobs
 
 
-def _report(parts: list[Validated], kept: int) -> None:
-    valid = sum(len(part.jobs) for part in parts)
-    steps, rejected = sum(part.steps for part in parts), sum(part.rejected for part in parts)
-    folded = "".join(f"{n:,} {what}, " for n, what in ((steps, "steps folded"), (valid - kept, "repeats merged")) if n)
-    _log.info(f"Read {valid + steps + rejected:,} rows: {kept:,} jobs kept, {folded}{rejected:,} rejected.")
-    for part in parts:
-        for rejection in part.rejections:
-            _log.warning(f"Rejected {rejection}")
-    for zone in {part.zone_used for part in parts if part.zone_used}:
-        _log.info(f"Times without a zone were read as {zone}.")
+class _Run:
+    def __init__(self, history: bool, reading: Reading) -> None:
+        self._history, self._reading = history, reading
+        self.tables: list[pd.DataFrame] = []
+        self.given = {"user"}
+        self.tally = Tally()
 
+    def read_file(self, path: Path, *, alone: bool) -> None:
+        source = name_of(path)
+        with opened(path) as stream:
+            if stream.peek(4).startswith(b"PAR1"):
+                self.take(source, "row", self._parquet(stream.read(), source))
+            elif (text := Text(source, stream)).head.strip():
+                last_rejected = self.take(source, "line", formats.read(text, self._reading))
+                self.tally.half_written += text.unfinished_line in last_rejected
+            elif alone:
+                # Among several files, an empty one is just a day without jobs.
+                raise JobriskError(f"{source}: the file is empty")
 
-def _listed(logs: Logs) -> list[Source]:
-    return [logs] if isinstance(logs, str | os.PathLike | pd.DataFrame) else list(logs)
+    def _parquet(self, data: bytes, source: str) -> Iterator[RawLog]:
+        frame = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read().to_pandas(ignore_metadata=True)
+        yield columns.from_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), source, self._reading)
 
-
-def _raw_logs(logs: Logs) -> Iterator[RawLog]:
-    for log in _listed(logs):
-        if isinstance(log, pd.DataFrame):
-            yield job_table.from_frame(log, "the data frame")
-        elif str(log) == "-":
-            yield _read(None)
-        elif Path(log).is_dir():
-            yield from map(_read, _files_in(Path(log)))
-        else:
-            yield _read(Path(log))
-
-
-def _files_in(folder: Path) -> list[Path]:
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-    if not files:
-        raise JobriskError(f"{folder}: the folder has no files")
-    return files
-
-
-def _read(path: Path | None) -> RawLog:
-    source = str(path or "standard input")
-    try:
-        data = path.read_bytes() if path else sys.stdin.buffer.read()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-        if data.startswith(b"PAR1"):
-            return job_table.read_parquet(data, source)
-        data = data.decode("utf-8-sig", errors="replace").encode()
-        if not data or data.isspace():
-            raise JobriskError(f"{source}: the file is empty")
-        read = next((read for recognises, read in _TEXT_FORMATS if recognises(data)), job_table.read_csv)
-        return read(data, source)
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
-        raise JobriskError(f"{source}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    def take(self, source: str, unit: str, batches: Iterable[RawLog]) -> list[object]:
+        """Validate one source's batches. Returns the last line of each rejection."""
+        clock = TimeReader(source, self._reading.get("timezone"), self._reading.get("date_order"))
+        last_rejected: list[object] = []
+        for raw in batches:
+            jobs, rejections = validate(raw, source, unit, clock, history=self._history)
+            self.tables.append(jobs)
+            self.given.update(raw.columns.columns)
+            self.tally.valid += len(jobs)
+            self.tally.skipped += raw.skipped
+            self.tally.reject(source, unit, rejections)
+            last_rejected += [rejection.lines[-1] for rejection in rejections]
+        self.tally.zones.update([clock.zone_used] if clock.zone_used else [])
+        return last_rejected

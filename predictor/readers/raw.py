@@ -1,38 +1,76 @@
-"""What a format's reader hands on: unparsed columns under the job table's names."""
+"""What a format's reader hands on: batches of unparsed columns under the job table's names."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeAlias, TypeVar
 
 import pandas as pd
+
+from jobrisk.features.table import REQUIRED
+
+Row: TypeAlias = dict[str, str | None]
+Record = TypeVar("Record")
+_BATCH_ROWS = 50_000
 
 
 @dataclass(frozen=True)
 class Rejection:
-    """Rows of one file that were left out for one reason."""
+    """Rows that were left out for one reason, and what was found in the first."""
 
-    source: str
     reason: str
-    count: int
-    where: str
+    lines: list[object]
     found: str = ""
-
-    def __str__(self) -> str:
-        found = f", found {self.found[:60]!r}" if self.found else ""
-        more = f" (and {self.count - 1:,} more like it)" if self.count > 1 else ""
-        return f"{self.source}, {self.where}: {self.reason}{found}{more}"
 
 
 @dataclass
 class RawLog:
-    source: str
     columns: pd.DataFrame
     """Indexed by the line (or row) on which each record begins."""
-    unit: str = "line"
     field_names: dict[str, str] = field(default_factory=dict)
     """What the file calls each column, for messages."""
     rejections: list[Rejection] = field(default_factory=list)
-    steps: int = 0
-    export_hint: str = ""
+    skipped: int = 0
+    """Steps, and other records that are not jobs."""
+    header: str = ""
+    hint: str = ""
+    """Where the header is, and what to do about a column that it lacks."""
 
-    def reject_lines(self, lines: list[int], reason: str) -> None:
-        if lines:
-            self.rejections.append(Rejection(self.source, reason, len(lines), f"{self.unit} {min(lines)}"))
+    def reject(self, lines: Iterable[object], reason: str) -> None:
+        if lines := list(lines):
+            self.rejections.append(Rejection(reason, lines))
+
+
+def in_batches(
+    records: Iterable[tuple[int, Record]], parse: Callable[[Record], Row | None], kind: str
+) -> Iterator[RawLog]:
+    """`parse` gives None for a record that is not a job, and may simply trip over a malformed one."""
+    parsed = _parsed(records, parse)
+    while batch := list(islice(parsed, _BATCH_ROWS)):
+        rows = [row for _, row in batch if row]
+        names = {*REQUIRED, "start"}.union(*rows)
+        lines = pd.Index([line for line, row in batch if row], dtype="int64")
+        raw = RawLog(pd.DataFrame({name: [row.get(name) for row in rows] for name in names}, lines, dtype="str"))
+        raw.skipped = sum(row is None for _, row in batch)
+        raw.reject((line for line, row in batch if row == {}), f"is not a whole, unambiguous {kind} record")
+        yield raw
+
+
+def _parsed(
+    records: Iterable[tuple[int, Record]], parse: Callable[[Record], Row | None]
+) -> Iterator[tuple[int, Row | None]]:
+    for line, record in records:
+        try:
+            yield line, parse(record)
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            yield line, {}
+
+
+def task_id(job: str, task: object) -> Row:
+    """An array's tasks are named as in Slurm, whatever the scheduler."""
+    return {"job_id": job if task is None else f"{job}_{task}", "array_id": None if task is None else job}
+
+
+def as_earlier_run(row: Row) -> Row:
+    """Outside Slurm, a rerun keeps its submission time, so the run before it needs an id of its own."""
+    return row | {"job_id": f"{row['job_id']}@{row['start']}"}

@@ -1,7 +1,6 @@
-"""Lines of `sacct -P` output into records: plain lines in bulk, the others one by one."""
+"""Slurm's unquoted, delimited output into raw columns: plain lines in bulk, the others one by one."""
 
-import io
-from collections.abc import Collection
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,77 +9,118 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jobrisk.features.arrays import Bools
-from jobrisk.predictor.readers.sacct_layout import DELIMITER, Layout
+from jobrisk.predictor.readers.columns import Header, plain
+from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.sacct_layout import Layout
+from jobrisk.predictor.readers.text import MOST_LINE_BYTES
 
 MOST_LINES_PER_RECORD = 200
+# Slurm's strings cannot hold this byte, so it can stand in for a comma inside a list.
+_STAND_IN = "\0"
+_LIST = re.compile(
+    rb"\[[\d,:%.-]+\]|(?<![^,\n])(?:[a-z][\w/:.-]*=[\w.:]+,)+(?=[a-z][\w/:.-]*=)|Sched[A-Z]\w+,(?=Start)"
+)
 
 
-def header_names(data: bytes) -> list[str]:
-    return [name.strip() for name in io.BytesIO(data).readline().decode().lower().split(DELIMITER)]
+class Splitter:
+    def __init__(self, header: Header, delimiter: str) -> None:
+        self._header, self._delimiter = header, delimiter
+        self._used = sorted(set(header.positions.values()))
+        self._layout = Layout(header.keys, self._used, delimiter if len(delimiter.encode()) == 1 else "\x1f")
+
+    def is_record(self, line: str) -> bool:
+        return self._layout.split(self._prepared(line.encode()).decode()) is not None
+
+    def split(self, block: bytes, first_line: int, *, unfinished: bool) -> RawLog:
+        block, layout = self._prepared(block), self._layout
+        line_ends = np.flatnonzero(np.frombuffer(block, dtype=np.uint8) == ord("\n")) + 1
+        offsets = pa.py_buffer(np.append(0, line_ends))
+        lines = pa.LargeStringArray.from_buffers(len(line_ends), offsets, pa.py_buffer(block))
+        simple = pc.match_substring_regex(lines, layout.plain_line).to_numpy(zero_copy_only=False)
+        if b"\r" in block:
+            simple &= ~pc.match_substring(lines, "\r").to_numpy(zero_copy_only=False)
+        repair = _Repair(lines, simple, layout, cut_short=unfinished)
+        repair.run()
+        mended = {at: [record[at] for record in repair.records.values()] for at in self._used}
+        records = pd.DataFrame(mended, np.array(list(repair.records), dtype=np.int64), dtype="str")
+        if simple.any():
+            bulk = self._in_bulk(lines if simple.all() else lines.filter(simple)).set_axis(np.flatnonzero(simple))
+            records = pd.concat([bulk, records]).sort_index() if len(records) else bulk
+        raw = self._header.raw_log({at: self._restored(records[at]) for at in self._used}, records.index + first_line)
+        reason = f"cannot be split into the header's {len(layout.names)} fields beyond doubt"
+        raw.reject((at + first_line for at in repair.lost), reason)
+        return raw
+
+    def _prepared(self, block: bytes) -> bytes:
+        if self._delimiter == ",":
+            return _LIST.sub(_hide_commas, block)
+        if self._delimiter != self._layout.delimiter:
+            return block.replace(self._delimiter.encode(), self._layout.delimiter.encode())
+        return block
+
+    def _restored(self, cells: "pd.Series[str]") -> "pd.Series[str]":
+        if self._delimiter == ",":
+            cells = cells.str.replace(_STAND_IN, ",")
+        elif self._delimiter != self._layout.delimiter:
+            cells = cells.str.replace(self._layout.delimiter, self._delimiter)
+        return cells.mask(cells == "(null)") if self._header.is_squeue else cells
+
+    def _in_bulk(self, lines: pa.Array) -> pd.DataFrame:
+        names, used = [str(at) for at in range(len(self._layout.names))], [str(at) for at in self._used]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(lines.buffers()[2].slice(0, pc.sum(pc.binary_length(lines)).as_py())),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=MOST_LINE_BYTES + 1),
+            pyarrow.csv.ParseOptions(delimiter=self._layout.delimiter, quote_char=False),
+            pyarrow.csv.ConvertOptions(
+                include_columns=used, column_types=dict.fromkeys(used, pa.large_string()), check_utf8=False
+            ),
+        )
+        frame: pd.DataFrame = table.to_pandas()
+        return frame.set_axis(self._used, axis=1)
 
 
-def split_records(data: bytes, needed: Collection[str]) -> tuple[pd.DataFrame, list[int]]:
-    """The needed fields as text, indexed by line number, and the lines that belong to no record."""
-    layout = Layout(header_names(data), needed)
-    fields = {name: layout.names.index(name) for name in needed if name in layout.names}
-    cut_short = not data.endswith(b"\n")
-    data = data + b"\n" if cut_short else data
-    line_ends = np.flatnonzero(np.frombuffer(data, dtype=np.uint8) == ord("\n")) + 1
-    lines = pa.LargeStringArray.from_buffers(len(line_ends), pa.py_buffer(np.append(0, line_ends)), pa.py_buffer(data))
-    plain = pc.match_substring_regex(lines, layout.plain_line).to_numpy(zero_copy_only=False)
-    if b"\r" in data:
-        plain &= ~pc.match_substring(lines, "\r").to_numpy(zero_copy_only=False)
-    plain[0] = False
-    repair = _Repair(lines, plain, layout, cut_short=cut_short)
-    repair.run()
-    repaired = pd.DataFrame(
-        {name: [record[at] for record in repair.records.values()] for name, at in fields.items()},
-        index=np.array(list(repair.records), dtype=np.int64),
-        dtype="str",
-    )
-    parts = [repaired]
-    if plain.any():
-        parts.append(_split_in_bulk(lines.filter(plain), len(layout.names), fields).set_axis(np.flatnonzero(plain)))
-    records = pd.concat(parts).sort_index()
-    return records.set_axis(records.index + 1), [at + 1 for at in repair.lost]
-
-
-def _split_in_bulk(lines: pa.Array, width: int, fields: dict[str, int]) -> pd.DataFrame:
-    columns = [str(at) for at in fields.values()]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(lines.buffers()[2].slice(0, pc.sum(pc.binary_length(lines)).as_py())),
-        pyarrow.csv.ReadOptions(column_names=[str(at) for at in range(width)], block_size=2**24),
-        pyarrow.csv.ParseOptions(delimiter=DELIMITER, quote_char=False),
-        pyarrow.csv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.large_string())),
-    )
-    frame: pd.DataFrame = table.rename_columns(list(fields)).to_pandas()
-    return frame
+def _hide_commas(match: re.Match[bytes]) -> bytes:
+    """With `--delimiter=,` Slurm's own lists look like fields. A TRES list ends where a name comes again."""
+    if b"=" not in match[0]:
+        return match[0].replace(b",", _STAND_IN.encode())
+    entries, seen, hidden = match[0].split(b","), set(), b""
+    following = [*entries[1:-1], match.string[match.end() : match.end() + 200]]
+    for entry, after in zip(entries, following, strict=False):
+        seen.add(entry.partition(b"=")[0])
+        ends = after.partition(b"=")[0] in seen
+        hidden += entry + (b"," if ends else _STAND_IN.encode())
+        seen = set() if ends else seen
+    return hidden
 
 
 class _Repair:
-    """Makes records of the lines that are not plain, and clears `plain` for each plain line it takes in."""
+    """Makes records of the lines that are not plain, and clears `simple` for each plain line it takes in."""
 
-    def __init__(self, lines: pa.Array, plain: Bools, layout: Layout, *, cut_short: bool) -> None:
-        self.lines, self.plain, self.layout = lines, plain, layout
+    def __init__(self, lines: pa.Array, simple: Bools, layout: Layout, *, cut_short: bool) -> None:
+        self.lines, self.simple, self.layout = lines, simple, layout
         self.records: dict[int, list[str]] = {}
         self.lost: list[int] = []
-        self._header = self._line(0)
         self._whole_lines = len(lines) - cut_short
 
     def run(self) -> None:
-        done = 1
+        done = 0
         last_record: int | None = None
-        for at in np.flatnonzero(~self.plain).tolist():
+        for at in np.flatnonzero(~self.simple).tolist():
             if at < done:
                 continue
             if at > done:
                 last_record = at - 1
-            if self._line(at) == self._header:
+            if self._is_header(self._line(at)):
                 done, last_record = at + 1, None
             elif after := self._take_record(at):
                 done, last_record = after, at
             else:
                 done, last_record = self._take_strays(at, last_record), None
+
+    def _is_header(self, line: str) -> bool:
+        """Exports joined end to end repeat it."""
+        names = self.layout.names
+        return plain(line[:40]).startswith(names[0]) and list(map(plain, line.split(self.layout.delimiter))) == names
 
     def _line(self, at: int) -> str:
         return str(self.lines[at].as_py()[:-1])
@@ -97,31 +137,33 @@ class _Repair:
             last += 1
             if last >= min(len(self.lines), first + MOST_LINES_PER_RECORD):
                 return None
-            if not name_leads and (self.plain[last] or layout.split(self._line(last))):
+            if not name_leads and (self.simple[last] or layout.split(self._line(last))):
                 return None
             text += "\n" + self._line(last)
             fields = layout.split(text)
         self.records[first] = fields
-        self.plain[last] = False
+        self.simple[last] = False
         return last + 1
 
     def _take_strays(self, first: int, record: int | None) -> int:
         """Lines that begin no record are the rest of the previous record's last field, if it can have one."""
         after = first
-        while after < self._whole_lines and not (self.plain[after] or self._begins_something(after)):
+        while after < self._whole_lines and not (self.simple[after] or self._begins_something(after)):
             after += 1
         strays = range(first, max(after, first + 1))
         if rest := "".join(f"\n{self._line(at)}" for at in strays).rstrip():
             joined = None
             if record is not None and after > first and not self.layout.free[0]:
-                known = DELIMITER.join(self.records[record]) if record in self.records else self._line(record)
+                known = (
+                    self.layout.delimiter.join(self.records[record]) if record in self.records else self._line(record)
+                )
                 joined = self.layout.split(known + rest)
             if record is not None and joined:
-                self.records[record], self.plain[record] = joined, False
+                self.records[record], self.simple[record] = joined, False
             else:
                 self.lost.extend(at for at in strays if self._line(at).strip())
         return strays.stop
 
     def _begins_something(self, at: int) -> bool:
         line = self._line(at)
-        return line == self._header or line.startswith("sacct: ") or self.layout.begins_record(line)
+        return self._is_header(line) or line.startswith("sacct: ") or self.layout.begins_record(line)

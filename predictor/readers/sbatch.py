@@ -1,107 +1,85 @@
-"""A job that is not yet submitted, from its sbatch script, from options, or both."""
+"""The options that sbatch would take from a job script and the environment, by their long names."""
 
-import getpass
-import os
 import re
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
-import pandas as pd
+from jobrisk.predictor.readers.script import Option, Script, directives, override
 
-from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.predictor.readers import values
-from jobrisk.predictor.readers.sbatch_directives import Option, override, script_options
-
-_TEXT = {
-    "user": "user",
-    "job-name": "name",
-    "account": "account",
-    "partition": "partition",
-    "qos": "qos",
-    "clusters": "cluster",
-    "array": "array_id",
+PREFIX = "#SBATCH|#SLURM"
+# The options that bear on a prediction: each one's short form and environment variable.
+OPTIONS = {
+    "account": ("A", "SBATCH_ACCOUNT"),
+    "array": ("a", "SBATCH_ARRAY_INX"),
+    "chdir": ("D", ""),
+    "clusters": ("M", "SBATCH_CLUSTERS"),
+    "cpus-per-gpu": ("", "SBATCH_CPUS_PER_GPU"),
+    "cpus-per-task": ("c", ""),
+    "gpus": ("G", "SBATCH_GPUS"),
+    "gpus-per-node": ("", "SBATCH_GPUS_PER_NODE"),
+    "gpus-per-task": ("", "SBATCH_GPUS_PER_TASK"),
+    "gres": ("", "SBATCH_GRES"),
+    "job-name": ("J", "SBATCH_JOB_NAME"),
+    "mem": ("", "SBATCH_MEM_PER_NODE"),
+    "mem-per-cpu": ("", "SBATCH_MEM_PER_CPU"),
+    "mem-per-gpu": ("", "SBATCH_MEM_PER_GPU"),
+    "nodes": ("N", ""),
+    "ntasks": ("n", ""),
+    "ntasks-per-node": ("", ""),
+    "partition": ("p", "SBATCH_PARTITION"),
+    "qos": ("q", "SBATCH_QOS"),
+    "time": ("t", "SBATCH_TIMELIMIT"),
 }
+_SHORT = {short: name for name, (short, _) in OPTIONS.items() if short}
+_SHORT_WITHOUT_VALUE = "HOQWsv"
+_FOREIGN = {
+    "#PBS": {"A": "account", "J": "array", "N": "job-name", "q": "partition", "t": "array"},
+    "#BSUB": {"J": "job-name", "M": "mem-per-cpu", "W": "time", "n": "ntasks", "q": "partition"},
+}
+_PBS_RESOURCES = {"mem": "mem", "nodes": "nodes", "ppn": "ntasks-per-node", "select": "nodes", "walltime": "time"}
 
 
-def read_request(
-    script: str | os.PathLike[str] | None = None,
-    options: Mapping[str, str] | None = None,
-    environment: Mapping[str, str] = os.environ,
-) -> pd.DataFrame:
-    """A frame to score, with a row for each component of the job and a column for each thing that is known.
-
-    `options` have sbatch's long names, plus `user` and `cpus` (the whole job's). They beat the SBATCH_*
-    variables in `environment`, which beat the script.
-    """
+def script_options(script: Script, environment: Mapping[str, str]) -> list[dict[str, Option]]:
+    """The options of each component of the job. Most jobs have one."""
     components: list[dict[str, Option]] = [{}]
-    defaults = {"user": getpass.getuser()} if "user" not in (options or {}) else {}
-    if script is not None:
-        components = script_options(Path(script), environment)
-        name = components[0].get("job-name", Option(Path(script).name))
-        defaults |= {"job-name": name.value, "chdir": "."}
-    rows = []
-    for component in components:
-        for long_name, value in (options or {}).items():
-            override(component, long_name, Option(value))
-        request = _Request({name: Option(value) for name, value in defaults.items()} | component)
-        rows.append(request.columns(all_said=script is not None))
-    return pd.DataFrame(rows)
+    foreign = "SBATCH_IGNORE_PBS" not in environment
+    for where, words in directives(script, PREFIX):
+        if words[:1] in (["hetjob"], ["packjob"]):
+            components.append({})
+        foreign = foreign and "--ignore-pbs" not in words
+        for name, value in _sbatch_options(words):
+            override(components[-1], name, Option(value, where))
+    for prefix in _FOREIGN if foreign else ():
+        for where, words in directives(script, prefix, past_commands=True):
+            for name, value in _foreign_options(prefix, words):
+                override(components[0], name, Option(value, where))
+    for options in components:
+        for name, (_, variable) in OPTIONS.items():
+            if environment.get(variable):
+                override(options, name, Option(environment[variable], variable))
+    return components
 
 
-class _Request:
-    def __init__(self, options: dict[str, Option]) -> None:
-        self.options = options
-
-    def columns(self, *, all_said: bool) -> dict[str, object]:
-        """A script says all there is to say, so sbatch's own defaults apply: one CPU on one node."""
-        columns: dict[str, object] = {
-            ours: self.options[name].value for name, ours in _TEXT.items() if name in self.options
-        }
-        if "chdir" in self.options:
-            columns["workdir"] = os.path.normpath(Path.cwd() / self.options["chdir"].value)
-        if "time" in self.options:
-            columns["time_limit_s"] = self._number("time", values.requested_time_s)
-        sizes = self._sizes()
-        said = {name for name in sizes if all_said or name in self.options}
-        if self.options.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}:
-            said.add("mem_mb")
-        else:
-            said.discard("mem_mb")
-        return columns | {name: size for name, size in sizes.items() if name in said}
-
-    def _sizes(self) -> dict[str, int | None]:
-        tasks, per_node = self._number("ntasks"), self._number("ntasks-per-node")
-        nodes = self._number("nodes") or 1
-        tasks = tasks or nodes * (per_node or 1)
-        gpus = (
-            self._number("gpus", _gpus)
-            or nodes * (self._number("gpus-per-node", _gpus) or self._number("gres", _gres_gpus) or 0)
-            or tasks * (self._number("gpus-per-task", _gpus) or 0)
-        )
-        cpus = (
-            self._number("cpus")
-            or gpus * (self._number("cpus-per-gpu") or 0)
-            or tasks * (self._number("cpus-per-task") or 1)
-        )
-        shares = {"mem": nodes, "mem-per-cpu": cpus, "mem-per-gpu": gpus}
-        memory = sum(count * (self._number(name, values.memory_mb) or 0) for name, count in shares.items())
-        return {"nodes": nodes, "cpus": cpus, "gpus": gpus, "mem_mb": memory or None}
-
-    def _number(self, name: str, parse: Callable[[str], int | None] = values.count) -> int | None:
-        if (option := self.options.get(name)) is None:
-            return None
-        try:
-            return parse(option.value)
-        except ValueError as error:
-            problem = f"{option.value!r} is not a valid --{name}"
-            raise (JobriskError(f"{option.where}: {problem}") if option.where else ArgumentError(problem)) from error
+def _sbatch_options(words: list[str]) -> Iterator[tuple[str, str]]:
+    rest = iter(words)
+    for word in rest:
+        if word.startswith("--"):
+            typed, equals, value = word[2:].partition("=")
+            names = [typed] if typed in OPTIONS else [name for name in OPTIONS if name.startswith(typed)]
+            if len(names) == 1:
+                yield names[0], value if equals else next(rest, "")
+        elif word.startswith("-") and (letters := word[1:].lstrip(_SHORT_WITHOUT_VALUE))[:1] in _SHORT:
+            yield _SHORT[letters[0]], letters[1:] or next(rest, "")
 
 
-def _gpus(text: str) -> int:
-    """`2`, `a100:2`, or several of those with commas."""
-    return sum(int(entry.rpartition(":")[2]) for entry in text.split(","))
-
-
-def _gres_gpus(text: str) -> int:
-    entries = (re.fullmatch(r"(?:gres[:/])?gpu(?::[^:]*?)??(?::(\d+))?", entry) for entry in text.split(","))
-    return sum(int(entry[1] or 1) for entry in entries if entry)
+def _foreign_options(directive: str, words: list[str]) -> Iterator[tuple[str, str]]:
+    """sbatch reads PBS and LSF directives too, after its own."""
+    rest = iter(words)
+    for word in rest:
+        if word.startswith("-l") and directive == "#PBS":
+            for resource, value in re.findall(r"(\w+)=([^,:]+(?::\d+(?![\w=]))*)", word[2:] or next(rest, "")):
+                if resource in _PBS_RESOURCES:
+                    yield _PBS_RESOURCES[resource], value
+        elif word.startswith("-") and (name := _FOREIGN[directive].get(word[1:2])):
+            value = word[2:] or next(rest, "")
+            # LSF's memory limit is in kilobytes.
+            yield name, f"{value}K" if name == "mem-per-cpu" else value

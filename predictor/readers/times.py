@@ -1,19 +1,26 @@
-"""Times as logs write them: ISO 8601 with or without a zone, or seconds since 1970."""
+"""Columns of times into seconds since 1970, UTC."""
 
+from collections.abc import Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import tzlocal
 
-from jobrisk.features.arrays import Bools, Ints
-from jobrisk.features.errors import ArgumentError
-from jobrisk.features.table import HOUR, NEVER, numbers, seconds
+from jobrisk.features.arrays import Bools, Floats, Ints
+from jobrisk.features.errors import ArgumentError, JobriskError
+from jobrisk.features.table import DAY, HOUR, NEVER, numbers, seconds
+from jobrisk.predictor.readers import dates
+from jobrisk.predictor.readers.options import DateOrder
 from jobrisk.predictor.readers.values import UNKNOWN
 
 EXPECTED = "a time such as 2026-01-31T09:00:00Z"
 _EARLIEST, _LATEST = 315_532_800, 4_102_444_800  # 1980 and 2100
+_SPREADSHEET_DAYS_TO_1970 = 25_569
+_NO_TIME = [*UNKNOWN, "0000-00-00 00:00:00"]
+_LONGEST = 64
 
 
 def zone_name(timezone: str | None) -> str:
@@ -26,50 +33,125 @@ def zone_name(timezone: str | None) -> str:
 
 
 class TimeReader:
-    def __init__(self, timezone: str | None) -> None:
-        self._timezone = timezone
+    """Reads the times of one source, and remembers the order of day and month once the source has shown it."""
+
+    def __init__(self, source: str, timezone: str | None, order: DateOrder | None = None) -> None:
+        self._source, self._timezone, self._order = source, timezone, order
         self.zone_used: str | None = None
 
-    def read(self, column: "pd.Series[Any]", not_before: Ints | None = None) -> tuple[Ints, Bools]:
+    def read(
+        self, column: "pd.Series[Any]", not_before: Ints | None = None, beside: Sequence["pd.Series[Any]"] = ()
+    ) -> tuple[Ints, Bools]:
         """Seconds since 1970 (NEVER where unknown), and which values were unreadable.
 
-        `not_before` holds each job's previous event. It settles the hour that daylight saving repeats.
+        `not_before` holds each job's previous event, which settles the hour that daylight saving repeats.
+        `beside` are the other time columns, which may settle the order of day and month.
         """
-        if isinstance(column.dtype, pd.DatetimeTZDtype):
-            found, given = seconds(column), column.notna().to_numpy()
-        elif pd.api.types.is_datetime64_dtype(column):
-            found, given = self._from_local(column, not_before), column.notna().to_numpy()
+        given = column.notna().to_numpy()
+        if column.dtype.kind == "M":
+            found, local = seconds(column), np.full(len(column), column.dt.tz is None)
+        elif column.dtype.kind in "iuf":
+            (found, local), given = _from_numbers(numbers(column)), numbers(column) > 0
         else:
-            found, given = self._from_text(column.astype("str").str.strip(), not_before)
+            found, local, given = self._from_text(column.astype("str"), beside)
+        if (local := local & (found > 0) & (found < _LATEST)).any():
+            found[local] = self._from_local(found[local], None if not_before is None else not_before[local])
         valid = (found >= _EARLIEST) & (found < _LATEST)
         return np.where(valid, found, NEVER), given & ~valid
 
-    def _from_text(self, text: "pd.Series[str]", not_before: Ints | None) -> tuple[Ints, Bools]:
-        found = np.full(len(text), NEVER)
-        dated = text.str.match(r"\d{4}-\d\d-\d\d").to_numpy()
-        zoned = dated & text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$").to_numpy()
-        local = dated & text.str.fullmatch(r".{10}(?:[T ][\d:.]+)?").to_numpy()
-        epoch = text.str.fullmatch(r"\d{1,11}(?:\.\d*)?").to_numpy()
-        found[zoned] = seconds(pd.to_datetime(text[zoned], format="ISO8601", utc=True, errors="coerce"))
-        found[epoch] = numbers(text[epoch].astype("float64"))
-        if local.any():
-            naive = pd.to_datetime(text[local], format="ISO8601", errors="coerce")
-            found[local] = self._from_local(naive, None if not_before is None else not_before[local])
-        unknown = text.isna() | text.str.lower().isin([*UNKNOWN, "0", "0.0", "-1", "-1.0"])
-        return found, ~unknown.to_numpy()
-
-    def _from_local(self, naive: "pd.Series[Any]", not_before: Ints | None) -> Ints:
-        self.zone_used = zone = zone_name(self._timezone)
-        first, second = (
-            seconds(naive.dt.tz_localize(zone, np.full(len(naive), summer), pd.Timedelta(seconds=HOUR)))
-            for summer in (True, False)
+    def _from_text(self, text: "pd.Series[str]", beside: Sequence["pd.Series[Any]"]) -> tuple[Ints, Bools, Bools]:
+        found, local, given = (
+            np.full(len(text), NEVER),
+            np.zeros(len(text), dtype=bool),
+            text.notna().to_numpy(copy=True),
         )
-        return first if not_before is None else np.where(first < not_before, second, first)
+        left, length = given.copy(), numbers(text.str.len())
+        # Nearly every log has one of these three forms throughout, and Arrow reads them in one go.
+        for width, kind in ((19, pa.timestamp("s")), (20, pa.timestamp("s", "UTC")), (10, pa.int64())):
+            if (some := length == width).any():
+                try:
+                    found[some] = pa.array(text if some.all() else text[some]).cast(kind).cast(pa.int64()).to_numpy()
+                except pa.ArrowInvalid:
+                    continue
+                local[some], left[some] = width == 19, False
+        if left.any():
+            found[left], local[left], given[left] = self._from_any_text(text[left].str.strip(), beside)
+        return found, local, given
+
+    def _from_any_text(self, text: "pd.Series[str]", beside: Sequence["pd.Series[Any]"]) -> tuple[Ints, Bools, Bools]:
+        numeric = text.str.fullmatch(r"-?\d{1,19}(?:[.,]\d*)?|\d{1,3}(?:,\d{3}){3,}").to_numpy()
+        digits = text.where(numeric).str.replace(r",(\d{3}),(\d{3}),", r"\1\2", regex=True).str.replace(",", ".")
+        values = numbers(digits.astype("float64[pyarrow]"))
+        found, local = _from_numbers(values)
+        given = ~(text.str.lower().isin(_NO_TIME).to_numpy() | (values <= 0))
+        if (worded := given & ~numeric & (numbers(text.str.len()) <= _LONGEST)).any():
+            # A log has few distinct dates, and a day only so many seconds, so each is parsed once.
+            (date_codes, days), (clock_codes, clocks) = _dates(text[worded]), _clocks(text[worded])
+            self._settle_order(days, beside)
+            midnight = np.array([dates.date_s(day, self._order) for day in days], dtype=float)[date_codes]
+            since_midnight, zoned = np.array([dates.time_of_day_s(clock) for clock in clocks], dtype=float)[
+                clock_codes
+            ].T
+            found[worded], local[worded] = np.nan_to_num(midnight + since_midnight, nan=NEVER), zoned == 0
+        return found, local, given
+
+    def _settle_order(self, days: list[str], beside: Sequence["pd.Series[Any]"]) -> None:
+        if self._order is None and (doubtful := next(filter(dates.needs_order, days), None)):
+            others = [day for column in beside for day in _dates(column.dropna().astype("str").str.strip())[1]]
+            self._order = dates.order_shown_by([*days, *others])
+            if self._order is None:
+                raise JobriskError(
+                    f"{self._source}: cannot tell whether the day or the month comes first in dates such as "
+                    f"{doubtful}. Write them as 2026-01-31, or give --date-order dmy or mdy."
+                )
+
+    def _from_local(self, wall: Ints, not_before: Ints | None) -> Ints:
+        self.zone_used = zone = self.zone_used or zone_name(self._timezone)
+        if zone in ("UTC", "Etc/UTC"):
+            return wall
+        naive = pd.DatetimeIndex(wall.astype("datetime64[s]"))
+        first, second = np.sort(
+            [
+                seconds(pd.Series(naive.tz_localize(zone, np.full(len(wall), summer), pd.Timedelta(seconds=HOUR))))
+                for summer in (True, False)
+            ],
+            axis=0,
+        )
+        return np.asarray(first if not_before is None else np.where(first < not_before, second, first))
+
+
+def _from_numbers(values: Floats) -> tuple[Ints, Bools]:
+    """Seconds, milliseconds or microseconds since 1970, or a spreadsheet's days. Their ranges do not overlap."""
+    in_days = values < _SPREADSHEET_DAYS_TO_1970 + _LATEST / DAY
+    scaled = np.select(
+        [in_days, values < _LATEST, values < _LATEST * 1e3],
+        [np.round((values - _SPREADSHEET_DAYS_TO_1970) * DAY), values, values / 1e3],
+        values / 1e6,
+    )
+    return np.where(np.abs(scaled) < NEVER, scaled, NEVER).astype(np.int64), in_days
+
+
+def _dates(text: "pd.Series[str]") -> tuple[Ints, list[str]]:
+    codes, distinct = pd.factorize(text.str.replace(f"T?{dates.TIME_OF_DAY}", " ", n=1, regex=True).str.strip(" ,"))
+    return codes, distinct.tolist()
+
+
+def _clocks(text: "pd.Series[str]") -> tuple[Ints, list[str]]:
+    clocks = text.str.replace(f"^.*?({dates.TIME_OF_DAY}).*$", r"\1", regex=True).str.replace(
+        r"[.,]\d+", "", regex=True
+    )
+    codes, distinct = pd.factorize(clocks.where(text.str.contains(":", regex=False), ""))
+    return codes, distinct.tolist()
 
 
 def read_moment(value: object, timezone: str | None, what: str) -> int:
     """One time given as an option or argument."""
-    found, _ = TimeReader(timezone).read(pd.Series([value]))
-    if found[0] == NEVER:
+    try:
+        found = TimeReader(what, timezone).read(pd.Series([value]))[0][0]
+    except ArgumentError:
+        raise
+    except JobriskError:
+        found = NEVER
+    if found == NEVER:
         raise ArgumentError(f"{what}: expected {EXPECTED}, found {value!r}")
-    return int(found[0])
+    return int(found)

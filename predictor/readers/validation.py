@@ -5,7 +5,6 @@ start or end that is only a forecast, and nothing but missing values for what is
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,48 +13,39 @@ import pandas as pd
 from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.table import DTYPES, NEVER, REQUIRED, complete, timestamps
+from jobrisk.features.table import DTYPES, NEVER, REQUIRED, complete, numbers, timestamps
 from jobrisk.predictor.readers import times, values
 from jobrisk.predictor.readers.raw import RawLog, Rejection
 
 CLOCK_SKEW_S = 60
-UNDER_WAY = ("RUNNING", "SUSPENDED", "CONFIGURING")
+MOST_FIELD_CHARACTERS = 2**20
+UNDER_WAY = ("RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", "SIGNALING", "STAGE_OUT", "STOPPED")
+_WAITING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "EXPEDITING")
+_TIMES = ("submit", "start", "end")
 _VERBATIM = ("name", "workdir", "command")
+# A spreadsheet may write these as 7.0 or 1,007.
+_IDS = ("job_id", "array_id", "user")
 _PARSERS: dict[str, tuple[Callable[[str], object], str]] = {
-    "nodes": (values.count, "a number"),
-    "cpus": (values.count, "a number"),
-    "gpus": (values.gpu_count, "a number"),
+    "nodes": (values.count, "a whole number"),
+    "cpus": (values.count, "a whole number"),
+    "gpus": (values.gpu_count, "a whole number"),
     "mem_mb": (values.memory_mb, "megabytes or a size such as 4G"),
     "time_limit_s": (values.duration_s, "seconds or [D-]HH:MM:SS"),
-    "exit_code": (values.exit_code, "a number"),
+    "exit_code": (values.exit_code, "a whole number"),
     "state": (values.state, "a state such as COMPLETED"),
 }
 
 
-@dataclass(frozen=True)
-class Validated:
-    jobs: pd.DataFrame
-    """The rows kept, with the raw log's index."""
-    given: list[str]
-    rejections: list[Rejection]
-    steps: int
-    zone_used: str | None
-
-    @property
-    def rejected(self) -> int:
-        return sum(rejection.count for rejection in self.rejections)
-
-
-def validate(raw: RawLog, *, history: bool, timezone: str | None) -> Validated:
-    """Parse and check a raw log. A history needs the required columns; jobs to score need only `user`."""
+def validate(
+    raw: RawLog, source: str, unit: str, clock: times.TimeReader, *, history: bool
+) -> tuple[pd.DataFrame, list[Rejection]]:
+    """The good rows, with the raw log's index, and the bad. Jobs to score need only `user`."""
     required = REQUIRED if history else ("user",)
     if missing := [raw.field_names.get(name, name) for name in required if name not in raw.columns]:
-        where = f"{raw.source}, line 1" if raw.unit == "line" else raw.source
-        raise JobriskError(f"{where}: missing column {', '.join(missing)}. {raw.export_hint}".strip())
-    check = _Check(raw)
+        raise JobriskError(f"{raw.header}: missing column {', '.join(missing)}. {raw.hint}")
+    check = _Check(raw, f"{source}, {unit}")
     jobs = complete(pd.DataFrame({name: check.column(name) for name in DTYPES if check.is_plain(name)}))
     jobs["mem_mb"] *= _memory_multiplier(raw.columns, jobs)
-    clock = times.TimeReader(timezone)
     _add_times(jobs, check, clock)
     for name in ("job_id", "user", "submit") if history else required:
         check.reject(jobs[name].isna().to_numpy(), name, "is empty")
@@ -64,17 +54,15 @@ def validate(raw: RawLog, *, history: bool, timezone: str | None) -> Validated:
         check.reject((ended & jobs["state"].isna()).to_numpy(), "state", "is empty, but the job has ended")
         finished = jobs["state"].isin([*policy.failure, *policy.success])
         check.reject((finished & ~ended).to_numpy(), "end", "is empty, but the state is final")
-    kept = jobs[check.kept].set_axis(raw.columns.index[check.kept])
-    return Validated(
-        kept, raw.columns.columns.tolist(), [*raw.rejections, *check.rejections], raw.steps, clock.zone_used
-    )
+    jobs = jobs.set_axis(raw.columns.index)
+    return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]
 
 
 class _Check:
     """Parses a raw log's columns, and notes the rows that fail. A row is rejected for its first fault."""
 
-    def __init__(self, raw: RawLog) -> None:
-        self.raw = raw
+    def __init__(self, raw: RawLog, place: str) -> None:
+        self.raw, self.place = raw, place
         self.columns = raw.columns.reset_index(drop=True)
         self.kept = np.ones(len(self.columns), dtype=bool)
         self.rejections: list[Rejection] = []
@@ -83,10 +71,9 @@ class _Check:
         rows = np.flatnonzero(bad & self.kept)
         if len(rows):
             value = self.columns[name].iloc[rows[0]] if name in self.columns else None
-            where = f"{self.raw.unit} {self.raw.columns.index[rows[0]]}"
             reason = f"field {self.raw.field_names.get(name, name)} {problem}"
             found = "" if pd.isna(value) else str(value)
-            self.rejections.append(Rejection(self.raw.source, reason, len(rows), where, found))
+            self.rejections.append(Rejection(reason, self.raw.columns.index[rows].tolist(), found))
             self.kept[rows] = False
 
     def is_plain(self, name: str) -> bool:
@@ -98,34 +85,48 @@ class _Check:
             return self._parsed(column, name)
         # convert_dtypes turns the 7.0 of a numeric id column with gaps back into 7.
         text = (column.convert_dtypes() if column.dtype.kind == "f" else column).astype("str")
-        text = text if name in _VERBATIM else text.str.strip()
-        return text.where(text != "")
+        text = text.str.strip(" " if name in _VERBATIM else None)
+        length = numbers(text.str.len())
+        if (too_long := np.flatnonzero(length > MOST_FIELD_CHARACTERS)).size:
+            where = f"{self.place} {self.raw.columns.index[too_long[0]]}"
+            raise JobriskError(
+                f"{where}: field {name} is longer than the limit of {MOST_FIELD_CHARACTERS:,} characters"
+            )
+        if name in _IDS and text.str.contains(r"[.,]").any():
+            text = text.str.replace(r"^(\d+)[.,]0{1,2}$|^(\d{1,3})(?:,(\d{3}))?,(\d{3})$", r"\1\2\3\4", regex=True)
+        blank = (length == 0) if name in _VERBATIM else (length == 0) | text.isin(["NULL", "\\N"]).to_numpy()
+        return text.mask(blank) if blank.any() else text
 
     def _parsed(self, column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
         """Such columns have few distinct values, so each is parsed once."""
         parse, expected = _PARSERS[name]
         codes, distinct = pd.factorize(column)
         parsed: list[object] = [None] * (len(distinct) + 1)
-        bad = np.zeros(len(parsed), dtype=bool)
+        bad, doubtful = np.zeros((2, len(parsed)), dtype=bool)
         for code, value in enumerate(distinct.tolist()):
             if (text := str(value).strip()).lower() not in values.UNKNOWN:
                 try:
-                    parsed[code] = parse(text)
+                    parsed[code] = parse(f"{value:f}" if isinstance(value, float) else text)
+                except values.AmbiguousNumberError:
+                    doubtful[code] = True
                 except ValueError:
                     bad[code] = True
         self.reject(bad[codes], name, f"should be {expected}")
+        self.reject(doubtful[codes], name, "has a dot that could mark decimals or thousands: write it without")
         return pd.Series(pd.Series(parsed, dtype=DTYPES[name]).array.take(codes))
 
     def time(self, name: str, clock: times.TimeReader, not_before: Ints | None = None) -> Ints:
         if name not in self.columns:
             return np.full(len(self.columns), NEVER)
-        found, bad = clock.read(self.columns[name], not_before)
+        found, bad = clock.read(
+            self.columns[name], not_before, [self.columns[time] for time in _TIMES if time in self.columns]
+        )
         self.reject(bad, name, f"should be {times.EXPECTED}")
         return found
 
 
 def _add_times(jobs: pd.DataFrame, check: _Check, clock: times.TimeReader) -> None:
-    waiting = (jobs["state"] == "PENDING").to_numpy()
+    waiting = jobs["state"].isin(_WAITING).to_numpy()
     unfinished = waiting | jobs["state"].isin(UNDER_WAY).to_numpy()
     submit = check.time("submit", clock)
     jobs["submit"] = timestamps(submit)
@@ -150,4 +151,5 @@ def _memory_multiplier(raw: pd.DataFrame, jobs: pd.DataFrame) -> "pd.Series[Any]
     if "mem_mb" not in raw or pd.api.types.is_numeric_dtype(raw["mem_mb"]):
         return 1
     text = raw["mem_mb"].astype("str").reset_index(drop=True)
-    return jobs["cpus"].where(text.str.endswith("c"), jobs["nodes"].where(text.str.endswith("n"), 1))
+    per_cpu, per_node = text.str.endswith("c"), text.str.endswith("n")
+    return jobs["cpus"].where(per_cpu, jobs["nodes"].where(per_node, 1)) if (per_cpu | per_node).any() else 1

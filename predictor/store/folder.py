@@ -89,6 +89,12 @@ class Store:
         folder.chmod(self.folder.stat().st_mode & 0o2755)
         return History(folder)
 
+    def timezone(self) -> str | None:
+        """That of the store in the folder, if there is one."""
+        with suppress(JobriskError, OSError):
+            return self.manifest().timezone
+        return None
+
     def current_histories(self) -> tuple[str, ...]:
         """The history that a new `train` would replace. If the manifest cannot say, every one there is."""
         if (self.folder / MANIFEST).exists():

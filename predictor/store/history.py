@@ -103,9 +103,6 @@ class History:
         jobs = pd.concat(found, ignore_index=True)
         own = _last_events(jobs) >= reach.user_floors.reindex(jobs["user"], fill_value=NEVER).to_numpy()
         shared = seconds(jobs["end"]) % NEVER >= max(reach.site_floor, 1)
-        # Other users' jobs feed only site-wide rates, so their text need not be clustered.
-        theirs = ~jobs["user"].isin(reach.user_floors.index)
-        jobs = jobs.assign(name=jobs["name"].mask(theirs), workdir=jobs["workdir"].mask(theirs))
         return in_order(jobs[(own | shared) & (seconds(jobs["submit"]) <= until)]).reset_index(drop=True)
 
     def _newest_first(self, until: int) -> list[Part]:

@@ -34,7 +34,7 @@ def test_demo_trains_scores_evaluates_and_says_that_it_is_synthetic(jobrisk):
 def test_convert_reports_its_counts_on_stderr(jobrisk):
     result = jobrisk("convert", "-", "-o", "jobs.csv.gz", "--timezone", "UTC", stdin=SACCT.read_bytes())
     assert result.stdout == ""
-    assert "Read 154 rows: 81 jobs kept, 73 steps folded, 0 rejected." in result.stderr
+    assert "Read 154 rows: 81 jobs kept, 73 steps or other records skipped, 0 rejected." in result.stderr
     pd.testing.assert_frame_equal(read_jobs("jobs.csv.gz"), read_jobs(SACCT, timezone="UTC"))
 
 

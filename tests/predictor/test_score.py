@@ -42,9 +42,9 @@ def test_a_score_in_the_past_sees_neither_later_outcomes_nor_a_later_model(store
 def test_only_pending_jobs_are_scored_and_they_keep_their_order_and_index(store, caplog):
     jobs = pd.DataFrame({"user": ["z", "y", "x", "z"], "state": ["PENDING", "RUNNING", None, "FAILED"]}, list("dcba"))
     scores = Predictor(store).score(jobs, now=LATER)
-    assert list(scores.columns) == ["job_id", "cluster", "submit", "p_fail"]
+    assert list(scores.columns) == ["job_id", "cluster", "submit", "p_fail", "tasks"]
     assert scores["job_id"].to_dict() == {"d": "1", "b": "3"}
-    assert "2 of 4 jobs had left the queue" in caplog.text
+    assert "2 of 4 jobs were not pending" in caplog.text
     assert Predictor(store).score(jobs[:0]).empty
 
 

@@ -12,15 +12,6 @@ ROW = "{},u,relax,2026-01-31T09:00:00Z,2026-01-31T10:00:00Z,FAILED,4\n"
 GOOD = "".join(ROW.format(number) for number in range(100, 140))
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read_content(content):
-        (tmp_path / "jobs.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_jobs(tmp_path / "jobs.csv", timezone="UTC")
-
-    return read_content
-
-
 @pytest.mark.parametrize("name", ["jobs.csv", "jobs.csv.gz", "jobs.parquet"])
 def test_what_is_written_reads_back_equal(site, tmp_path, name):
     awkward = [
@@ -32,7 +23,6 @@ def test_what_is_written_reads_back_equal(site, tmp_path, name):
         'q"q',
         "two\nlines",
         "cr\rhere",
-        " pad ",
         "NA",
         "007",
         "蛋白质",
@@ -97,22 +87,23 @@ def test_without_start_times_the_state_alone_labels_even_after_conversion(read, 
     ("old", "new", "message"),
     [
         ("2026-01-31T09:00:00Z", "yesterday", "field submit should be a time such as .*, found 'yesterday'"),
-        ("2026-01-31T09:00:00Z", "01/02/2026 09:00", "field submit should be a time"),
         ("2026-01-31T09:00:00Z", "2026-02-30T09:00:00Z", "field submit should be a time"),
         ("2026-01-31T09:00:00Z", "", "field submit is empty"),
         ("2026-01-31T10:00:00Z", "2026-01-30T10:00:00Z", "field end is before"),
         ("2026-01-31T10:00:00Z", "", "field end is empty"),
         (",u,", ",,", "field user is empty"),
         ("FAILED", "1", "field state should be a state"),
-        (",4\n", ",many\n", "field cpus should be a number, found 'many'"),
-        (",4\n", ",1e999\n", "field cpus should be a number"),
+        (",4\n", ",many\n", "field cpus should be a whole number, found 'many'"),
+        (",4\n", ",1e999\n", "field cpus should be a whole number"),
+        (",4\n", ",1.024\n", "field cpus has a dot that could mark decimals or thousands"),
+        ("FAILED", "FAI", "field state should be a state"),
         (",4\n", "\n", "does not have the header's 7 fields"),
     ],
 )
 def test_a_bad_row_is_named_and_alone_stops_nothing(read, caplog, old, new, message):
     above = HEADER + ROW.format(1).replace("relax", '"two\nlines"') + "\n"
-    with pytest.raises(JobriskError, match=rf"jobs\.csv, line 5: {message}.* 1 of 2 rows are bad"):
-        read(above + ROW.format(2).replace(old, new))
+    with pytest.raises(JobriskError, match=rf"log, line 5: {message}.* 2 of 3 rows are bad"):
+        read(above + ROW.format(2).replace(old, new) * 2)
     assert len(read(above + ROW.format(2).replace(old, new) + GOOD)) == 41
     assert "line 5" in caplog.text
 
@@ -133,7 +124,7 @@ def test_an_unclosed_quote_cannot_swallow_jobs_in_silence(read):
     ],
 )
 def test_a_bad_file_is_named(read, content, message):
-    with pytest.raises(JobriskError, match=rf"jobs\.csv.*{message}"):
+    with pytest.raises(JobriskError, match=rf"log.*{message}"):
         read(content)
 
 

@@ -24,15 +24,6 @@ def export(*jobs, fields=None, ending=""):
     return "".join("|".join(line) + ending + "\n" for line in [fields, *([row[f] for f in fields] for row in rows)])
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read_text(text, timezone="UTC"):
-        (tmp_path / "sacct.txt").write_bytes(text.encode())
-        return read_jobs(tmp_path / "sacct.txt", timezone=timezone)
-
-    return read_text
-
-
 def test_real_output_agrees_with_what_the_jobs_were_made_to_do():
     jobs = read_jobs(REAL / "sacct_P_D_by_id.txt", timezone="UTC")
     truth = pd.read_csv(REAL / "truth.csv", dtype="str").set_index("job_id").drop(columns="note")
@@ -131,5 +122,5 @@ def test_a_missing_field_gets_the_command_to_run(read):
 
 
 def test_an_unreadable_time_names_its_line_and_field(read):
-    with pytest.raises(JobriskError, match=r"sacct\.txt, line 4: field End should be a time.*'soon'"):
-        read(export({"JobName": "two\nlines"}, {"End": "soon"}))
+    with pytest.raises(JobriskError, match=r"log, line 4: field End should be a time.*'soon'"):
+        read(export({"JobName": "two\nlines"}, {"End": "soon"}, {"End": "soon"}))

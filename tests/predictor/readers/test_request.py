@@ -81,7 +81,7 @@ def test_options_alone_say_only_what_they_say():
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("#SBATCH -J x\r", "line 2: sbatch refuses Windows"),
+        ("#SBATCH -J x\r", "line 2: schedulers refuse Windows"),
         ("\n#SBATCH --time=soon", "line 3: 'soon' is not a valid --time"),
         ("#SBATCH --mem", "line 2: '' is not a valid --mem"),
         ("#SBATCH -J 'open", "line 2: no closing quotation"),

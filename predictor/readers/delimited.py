@@ -1,0 +1,110 @@
+"""Tables, and what sacct and squeue print: finds the header and the delimiter, and picks a splitter."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+
+from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.readers import csv_records, sacct_fixed, sacct_records, slurm
+from jobrisk.predictor.readers.columns import KNOWN, Header, plain
+from jobrisk.predictor.readers.options import Reading
+from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.sacct_layout import Layout
+from jobrisk.predictor.readers.text import Text, last_line_where, valid_utf8
+
+_SPREADSHEET_DELIMITERS = (",", ";", "\t")
+_USUAL_DELIMITERS = (*_SPREADSHEET_DELIMITERS, "|", "\x1f")
+_LINES_ABOVE_HEADER = 50
+_XDMOD = (
+    "JobID,JobIDRaw,Cluster,Partition,{}Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,ExitCode,State,"
+    "NNodes,NCPUS,ReqCPUS,ReqMem,{}ReqTRES,AllocTRES,Timelimit,NodeList,JobName"
+)
+_XDMOD_ORDERS = [_XDMOD.format(*extra).split(",") for extra in (("QOS,", ""), ("", "ReqGRES,"), ("", ""))]
+
+
+def is_header(line: str) -> bool:
+    return _best_split(line, KNOWN)[0] >= 3
+
+
+def read(text: Text, reading: Reading) -> Iterator[RawLog]:
+    lines = text.head_lines(_LINES_ABOVE_HEADER)
+    if (rule := sacct_fixed.rule_line(lines)) is not None:
+        return sacct_fixed.read(text, rule, reading)
+    known = KNOWN.union(map(plain, (reading.get("columns") or {}).values()))
+    splits = [_best_split(line, known) for line in lines]
+    at = max(range(len(lines)), key=lambda at: splits[at][0])
+    recognised, delimiter, names = splits[at]
+    fields = [field.partition("%")[0] for field in reading.get("fields") or ()]
+    if recognised < 3 and (headerless := _without_header(lines, [fields] if fields else _XDMOD_ORDERS, bool(fields))):
+        (delimiter, names), at = headerless, 0
+    elif recognised == 0 or not delimiter.strip(" "):
+        raise JobriskError(_not_a_table(text.source, lines))
+    else:
+        text.skip_lines(at + 1)
+        lines = lines[at + 1 :]
+    return _batches(text, Header(names, f"{text.source}, line {at + 1}", reading), delimiter, lines, reading)
+
+
+def _best_split(line: str, known: frozenset[str]) -> tuple[int, str, list[str]]:
+    """How many column names the line holds at most, with which delimiter, and all its cells."""
+    unusual = re.match(r"[A-Za-z][A-Za-z_]*([^A-Za-z]{1,16})[A-Za-z]", line)
+    best = (0, ",", [line])
+    others = list(unusual.groups()) if unusual else []
+    # `|#` is a delimiter of its own, but `, ` and `,"` are a comma.
+    for delimiter in [*(other for other in others if not re.search(r'[ "_]', other)), *_USUAL_DELIMITERS, *others]:
+        cells = line.split(delimiter)
+        if len(delimiter) == 1 and '"' in line and len(line) < csv.field_size_limit() and "\r" not in line:
+            cells = (
+                next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter not in '" ' else []
+            )
+        if (recognised := len(known.intersection(map(plain, cells[:1_000])))) > best[0]:
+            best = recognised, delimiter, cells
+    return best
+
+
+def _without_header(lines: list[str], orders: Sequence[list[str]], given: bool) -> tuple[str, list[str]] | None:
+    """The delimiter and field order that fit the most lines. Fields that were given need only be as many."""
+
+    def fit(choice: tuple[str, list[str]]) -> tuple[int, int]:
+        layout = Layout([plain(name) for name in choice[1]], (), choice[0])
+        as_many = sum(line.count(choice[0]) + 1 == len(choice[1]) for line in lines)
+        return sum(layout.split(line) is not None for line in lines), as_many * given
+
+    unusual = re.match(r"[\w.+]+([^\w./-]{1,16})\w", lines[0])
+    delimiters = (*_USUAL_DELIMITERS, *(unusual.groups() if unusual else ()))
+    best = max(((delimiter, names) for delimiter in delimiters for names in orders), key=fit)
+    return best if any(fit(best)) or given else None
+
+
+def _not_a_table(source: str, lines: list[str]) -> str:
+    if any(re.match(r"\s*JOBID\s", line) for line in lines):
+        return (
+            f"{source}: squeue's aligned output cuts names and lacks SUBMIT_TIME. Export with: {slurm.SQUEUE_COMMAND}"
+        )
+    return (
+        f"{source}, line 1: no column name or log format that jobrisk knows. For sacct output without a header, give "
+        f"--fields; for other column names, --column OURS=THEIRS; or export with: {slurm.SACCT_COMMAND}"
+    )
+
+
+def _batches(text: Text, header: Header, delimiter: str, lines: list[str], reading: Reading) -> Iterator[RawLog]:
+    """Slurm quotes nothing. Its output, saved again by a spreadsheet, is CSV."""
+    unquoted = sacct_records.Splitter(header, delimiter)
+    chosen = reading.get("input_format")
+    from_slurm = header.is_sacct and (not any(lines) or any(map(unquoted.is_record, lines)) or delimiter in "|\x1f")
+    from_slurm = len(delimiter.encode()) > 1 or (chosen != "table" if chosen else from_slurm)
+
+    def last_record(block: bytes) -> int:
+        return min(
+            csv_records.last_record(block), last_line_where(block, unquoted.is_record) if from_slurm else len(block)
+        )
+
+    # An empty batch first, so that a missing column is reported at once, and even if there are no rows.
+    yield csv_records.split(b"", 1, header, ",")
+    for first, block in text.blocks(last_record):
+        block = valid_utf8(block)
+        requoted = delimiter in _SPREADSHEET_DELIMITERS and (f'{delimiter}"'.encode() in block or block[:1] == b'"')
+        if from_slurm and not requoted:
+            yield unquoted.split(block, first, unfinished=text.unfinished_line is not None)
+        else:
+            yield csv_records.split(block, first, header, delimiter)

@@ -1,0 +1,113 @@
+"""The accounting logs of PBS Pro, OpenPBS and Torque: one event a line, `time;type;id;key=value ...`."""
+
+import re
+from collections.abc import Iterator
+
+from jobrisk.predictor.readers import pbs
+from jobrisk.predictor.readers.raw import RawLog, Row, as_earlier_run, in_batches
+from jobrisk.predictor.readers.text import Text
+
+OPENING = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];"
+_ASKED = {f"Resource_List.{name}": name for name in pbs.RESOURCES}
+_USED = {f"resources_used.{name}": name for name in ("walltime", "mem", "vmem")}
+_PLAIN = (
+    "user",
+    "account",
+    "project",
+    "jobname",
+    "queue",
+    "ctime",
+    "qtime",
+    "start",
+    "end",
+    "exec_host",
+    "Exit_status",
+)
+_ONLY_IN_PRO = ("project", "run_count", "exec_vnode", "Resource_List.select")
+_KEYS = frozenset([*_PLAIN, *_ONLY_IN_PRO, *_ASKED, *_USED])
+# PBS quotes the account, but not the quotes inside it. What follows the account shows where it ends.
+_ACCOUNT = re.compile(r""" account=(["'])(.*)\1(?= (?:project|accounting_id|jobname)=)""")
+_QUOTED = re.compile(r""" ([\w.-]+)=(["'])(.*?)\2(?= |$)""")
+_SPACED_NAME = re.compile(r" jobname=(.*?)(?= [\w.-]+=|$)")
+
+
+def read(text: Text) -> Iterator[RawLog]:
+    log = _Log()
+    yield from in_batches(text.lines(), log.row, "PBS accounting")
+    # Each of these was counted as skipped when its line was read.
+    for raw in in_batches(((0, row) for row in log.queued.values()), lambda row: row, "PBS accounting"):
+        raw.skipped = -len(raw.columns)
+        yield raw
+
+
+class _Log:
+    """A deletion names only the job, so it is matched with the job's other events in the same file."""
+
+    def __init__(self) -> None:
+        self.queued: dict[str, Row] = {}
+        self._deleted: set[str] = set()
+
+    def row(self, line: str) -> Row | None:
+        stamp, event, job, message = line.split(";", 3)
+        if event not in ("Q", "S", "R", "E", "D", "A") or (identity := pbs.identity(job)) is None:
+            return None
+        if event in "DA":
+            if event == "D":
+                self._deleted.add(job)
+            month, day, rest = stamp.split("/")
+            waiting = self.queued.pop(job, None)
+            return waiting and waiting | {"state": "CANCELLED", "end": f"{rest[:4]}-{month}-{day}{rest[4:]}"}
+        fields = _fields(message)
+        if "user" not in fields and event != "E":
+            return None
+        asked = {name: fields[key] for key, name in _ASKED.items() if key in fields}
+        row = identity | pbs.request(asked) | _submission(fields)
+        if event == "Q":
+            self.queued[job] = row | {"state": "PENDING"}
+            return None
+        self.queued.pop(job, None)
+        row |= {"start": fields.get("start"), "node_list": pbs.hosts(fields.get("exec_host")), "state": "RUNNING"}
+        if event == "S":
+            return row
+        used = {name: fields[key] for key, name in _USED.items() if key in fields}
+        pro, deleted = not fields.keys().isdisjoint(_ONLY_IN_PRO), job in self._deleted
+        self._deleted.discard(job)
+        status = int(fields["Exit_status"] if event == "E" else fields.get("Exit_status", -3))
+        row |= pbs.outcome(status, asked, used, pro=pro, deleted=deleted) | {"end": fields["end"]}
+        if event == "E":
+            return row
+        return as_earlier_run(row | {"state": "NODE_FAIL" if row["state"] == "NODE_FAIL" else "REQUEUED"})
+
+
+def _submission(fields: dict[str, str]) -> Row:
+    """ctime is when the job was made. qtime moves on with each queue that it is routed to."""
+    project = None if fields.get("project") == "_pbs_project_default" else fields.get("project")
+    return {
+        "user": fields["user"],
+        "account": fields.get("account") or project,
+        "partition": fields.get("queue"),
+        "name": fields.get("jobname"),
+        "submit": fields.get("ctime") or fields.get("qtime"),
+    }
+
+
+def _fields(message: str) -> dict[str, str]:
+    """Quoted values are set aside whole. If a key still comes twice, users' text has forged one."""
+    message, pairs = f" {message}", []
+    if '"' in message or "'" in message:
+        if (account := _ACCOUNT.search(message)) and " ctime=" in message[account.end() :]:
+            pairs.append(("account", account[2]))
+            message = message[: account.start()] + message[account.end() :]
+        pairs += [(key, value) for key, _, value in _QUOTED.findall(message) if key in _KEYS]
+        message = _QUOTED.sub("", message)
+    pairs += [
+        (key, value)
+        for key, equals, value in (word.partition("=") for word in message.split(" "))
+        if equals and key in _KEYS
+    ]
+    fields = dict(pairs)
+    if len(fields) < len(set(pairs)):
+        raise ValueError("a key is repeated")
+    if name := _SPACED_NAME.search(message):
+        fields["jobname"] = name[1]
+    return fields

@@ -1,0 +1,68 @@
+"""`qstat -f -F json` from PBS Pro and OpenPBS."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jobrisk.predictor.readers import pbs
+from jobrisk.predictor.readers.json_records import jobs_in
+from jobrisk.predictor.readers.raw import RawLog, Row, in_batches, task_id
+from jobrisk.predictor.readers.text import Text
+
+_STATES = dict.fromkeys("QHWT", "PENDING") | dict.fromkeys("RE", "RUNNING") | dict.fromkeys("SU", "SUSPENDED")
+_FINISHED = ("F", "X", "C")
+_DELETED_SUBSTATE = "91"
+
+
+def read(text: Text) -> Iterator[RawLog]:
+    return in_batches(_without_listed_arrays(jobs_in(text, "Jobs")), _row, "qstat job")
+
+
+def _without_listed_arrays(members: Iterator[tuple[int, tuple[str, Any]]]) -> Iterator[tuple[int, tuple[str, Any]]]:
+    """With `-t`, an array's tasks follow it, and it must not stand for them too."""
+    held = None
+    for member in members:
+        if held:
+            line, (name, _) = held
+            listed = "[]" in name and member[1][0].startswith(name.partition("]")[0])
+            yield (line, (name, {"job_state": "B"})) if listed else held
+        held = member
+    if held:
+        yield held
+
+
+def _texts(values: dict[str, Any] | None) -> dict[str, str]:
+    return {
+        key: str(value).encode(errors="replace").decode()
+        for key, value in (values or {}).items()
+        if not isinstance(value, dict)
+    }
+
+
+def _row(member: tuple[str, Any]) -> Row | None:
+    name, whole = member
+    job, asked = _texts(whole), _texts(whole.get("Resource_List"))
+    letter, identity = job["job_state"], pbs.identity(name)
+    if identity is None and _STATES.get(letter) == "PENDING" and "array_indices_submitted" in job:
+        identity = task_id(name.partition("[")[0], f"[{job['array_indices_submitted']}]")
+    # A job that moved to another server is that server's to report.
+    if identity is None or letter == "M":
+        return None
+    row = identity | pbs.request(asked)
+    row |= {
+        "user": job.get("euser") or job["Job_Owner"].partition("@")[0],
+        "account": job.get("Account_Name")
+        or (None if job.get("project") == "_pbs_project_default" else job.get("project")),
+        "partition": job.get("queue"),
+        "name": job.get("Job_Name"),
+        "workdir": _texts(whole.get("Variable_List")).get("PBS_O_WORKDIR"),
+        "submit": job.get("ctime") or job.get("qtime"),
+        "start": job.get("stime"),
+        "node_list": pbs.hosts(job.get("exec_host")),
+    }
+    if letter not in _FINISHED:
+        return row | {"state": _STATES[letter]}
+    row |= {"end": job.get("obittime") or job.get("mtime"), "state": "CANCELLED"}
+    if "Exit_status" not in job:
+        return row
+    deleted, used = job.get("substate") == _DELETED_SUBSTATE, _texts(whole.get("resources_used"))
+    return row | pbs.outcome(int(job["Exit_status"]), asked, used, pro=True, deleted=deleted)

@@ -1,0 +1,116 @@
+"""A job that is not yet submitted, from its script, from options, or both."""
+
+import getpass
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from jobrisk.features.errors import ArgumentError, JobriskError
+from jobrisk.predictor.readers import qsub, sbatch, values
+from jobrisk.predictor.readers.raw import task_id
+from jobrisk.predictor.readers.script import Option, directives, override, read_script
+
+_TEXT = {
+    "user": "user",
+    "job-name": "name",
+    "account": "account",
+    "partition": "partition",
+    "qos": "qos",
+    "clusters": "cluster",
+}
+
+
+def read_request(
+    script: str | os.PathLike[str] | None = None,
+    options: Mapping[str, object] | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> pd.DataFrame:
+    """A frame to score, with a row for each component of the job and a column for each thing that is known.
+
+    `options` have sbatch's long names, plus `user` and `cpus` (the whole job's). They beat the SBATCH_*
+    variables in `environment`, which beat the script.
+    """
+    if unknown := (options or {}).keys() - {*sbatch.OPTIONS, "user", "cpus"}:
+        raise ArgumentError(
+            f"unknown option {min(unknown)!r}: expected user, cpus or one of {', '.join(sbatch.OPTIONS)}"
+        )
+    components: list[dict[str, Option]] = [{}]
+    defaults = {"user": getpass.getuser()} if "user" not in (options or {}) else {}
+    if script is not None:
+        lines = read_script(Path(script))
+        for_pbs = any(directives(lines, "#PBS")) and not any(directives(lines, sbatch.PREFIX))
+        components = [qsub.script_options(lines)] if for_pbs else sbatch.script_options(lines, environment)
+        name = components[0].get("job-name", Option(Path(script).name))
+        defaults |= {"job-name": name.value, "chdir": "."}
+    rows = []
+    for component in components:
+        for long_name, value in (options or {}).items():
+            override(component, long_name, Option(str(value)))
+        request = _Request({name: Option(value) for name, value in defaults.items()} | component)
+        rows.append(request.columns(all_said=script is not None))
+    return pd.DataFrame(rows)
+
+
+class _Request:
+    def __init__(self, options: dict[str, Option]) -> None:
+        self.options = options
+
+    def columns(self, *, all_said: bool) -> dict[str, object]:
+        """A script says all there is to say, so sbatch's own defaults apply: one CPU on one node."""
+        columns: dict[str, object] = {
+            ours: self.options[name].value for name, ours in _TEXT.items() if name in self.options
+        }
+        if "chdir" in self.options:
+            columns["workdir"] = os.path.normpath(Path.cwd() / self.options["chdir"].value)
+        if "array" in self.options:
+            columns |= task_id("1", f"[{self.options['array'].value}]")
+        if self.options.keys() & {"time", "time-in-seconds"}:
+            columns["time_limit_s"] = self._number("time", values.requested_time_s) or self._number("time-in-seconds")
+        sizes = self._sizes()
+        said = {name for name in sizes if all_said or name in self.options}
+        if any(name.startswith("mem") for name in self.options):
+            # The total rests on the number of nodes, so that must not be filled in otherwise later.
+            said |= {"mem_mb", "nodes"}
+        else:
+            said.discard("mem_mb")
+        return columns | {name: size for name, size in sizes.items() if name in said}
+
+    def _sizes(self) -> dict[str, int | None]:
+        tasks, per_node = self._number("ntasks"), self._number("ntasks-per-node")
+        nodes = self._number("nodes") or 1
+        tasks = tasks or nodes * (per_node or 1)
+        gpus = (
+            self._number("gpus", _gpus)
+            or nodes * (self._number("gpus-per-node", _gpus) or self._number("gres", _gres_gpus) or 0)
+            or tasks * (self._number("gpus-per-task", _gpus) or 0)
+        )
+        cpus = (
+            self._number("cpus")
+            or gpus * (self._number("cpus-per-gpu") or 0)
+            or tasks * (self._number("cpus-per-task") or 1)
+        )
+        shares = {"mem": nodes, "mem-per-cpu": cpus, "mem-per-gpu": gpus, "mem-per-job": 1}
+        memory = sum(count * (self._number(name, values.memory_mb) or 0) for name, count in shares.items())
+        return {"nodes": nodes, "cpus": cpus, "gpus": gpus, "mem_mb": memory or None}
+
+    def _number(self, name: str, parse: Callable[[str], int | None] = values.count) -> int | None:
+        if (option := self.options.get(name)) is None:
+            return None
+        try:
+            return parse(option.value)
+        except ValueError as error:
+            problem = f"{option.value!r} is not a valid --{name}"
+            raise (JobriskError(f"{option.where}: {problem}") if option.where else ArgumentError(problem)) from error
+
+
+def _gpus(text: str) -> int:
+    """`2`, `a100:2`, or several of those with commas."""
+    return sum(int(entry.rpartition(":")[2]) for entry in text.split(","))
+
+
+def _gres_gpus(text: str) -> int:
+    entries = (re.fullmatch(r"(?:gres[:/])?gpu(?::[^:]*?)??(?::(\d+))?", entry) for entry in text.split(","))
+    return sum(int(entry[1] or 1) for entry in entries if entry)

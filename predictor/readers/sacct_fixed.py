@@ -1,0 +1,63 @@
+"""sacct's default, fixed-width output. The row of dashes gives each field's width, in bytes."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+import pyarrow as pa
+
+from jobrisk.predictor.readers.columns import Header
+from jobrisk.predictor.readers.options import Reading
+from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.text import Text, last_line_where, valid_utf8
+
+_MOST_LINES_PER_RECORD = 20
+
+
+def rule_line(lines: list[str]) -> int | None:
+    rules = (at for at in range(1, len(lines)) if re.fullmatch(r"(?:-+ )+-+ ?", lines[at]))
+    return next((at for at in rules if "jobid" in lines[at - 1].lower() and lines[at - 1].isascii()), None)
+
+
+def read(text: Text, rule: int, reading: Reading) -> Iterator[RawLog]:
+    names, dashes = text.head_lines(rule + 1)[-2:]
+    spans = [match.span() for match in re.finditer("-+", dashes)]
+    header = Header([names[start:end] for start, end in spans], f"{text.source}, line {rule}", reading)
+    width, repeats = spans[-1][1] + 1, {line.rstrip().encode() for line in (names, dashes, "")}
+    shape = re.compile(b"".join(b"(.{%d}) " % (end - start) for start, end in spans), re.DOTALL)
+    text.skip_lines(rule + 1)
+    yield header.raw_log(dict.fromkeys(range(len(spans)), pd.Series([], dtype="str")), pd.RangeIndex(0))
+    for first, block in text.blocks(partial(last_line_where, test=lambda whole: len(whole) == width)):
+        matches = {
+            # An editor may strip the padding, but a last line that is also unended was cut off.
+            first + at: shape.fullmatch(record.ljust(width) if first + at != text.unfinished_line else record)
+            for at, record in _records(block.split(b"\n"), width)
+            if record.rstrip() not in repeats
+        }
+        rows = {line: match.groups() for line, match in matches.items() if match}
+        cells = {
+            at: pa.array([valid_utf8(row[at]) for row in rows.values()], pa.large_string()).to_pandas().str.strip(" ")
+            for at in header.positions.values()
+        }
+        raw = header.raw_log(cells, pd.Index(list(rows), dtype="int64"))
+        raw.reject((line for line, match in matches.items() if not match), "does not line up with the header")
+        if "job_id" in raw.columns:
+            # Cut ids would make different jobs look like one.
+            cut = raw.columns["job_id"].str.fullmatch(r"[\d_]+\+")
+            raw.reject(raw.columns.index[cut], "field JobID is cut short: export with -P")
+            raw.columns = raw.columns[~cut]
+        yield raw
+
+
+def _records(lines: list[bytes], width: int) -> Iterator[tuple[int, bytes]]:
+    """A line break in a name takes up one byte of its field, so such lines add up to the full width."""
+    at = 0
+    while at < len(lines):
+        record, after = lines[at], at + 1
+        while 0 < len(record) < width and after < min(len(lines), at + _MOST_LINES_PER_RECORD) and lines[after]:
+            record, after = record + b"\n" + lines[after], after + 1
+        if len(record) != width:
+            record, after = lines[at], at + 1
+        yield at, record
+        at = after

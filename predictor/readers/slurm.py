@@ -1,0 +1,141 @@
+"""What Slurm's outputs share: steps, array ids, TRES lists and starts that never happened."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from jobrisk.predictor.readers.raw import RawLog
+
+SACCT_COMMAND = (
+    "sacct -a -X -D -P -S now-365days -o JobID,Cluster,User,Account,Partition,QOS,JobName,Submit,Start,End,"
+    "State,ExitCode,ReqNodes,ReqCPUS,ReqMem,ReqTRES,Timelimit,NodeList,WorkDir"
+)
+SQUEUE_COMMAND = (
+    "squeue -a -O 'JobArrayID:|,UserName:|,Account:|,Partition:|,QOS:|,Name:|,State:|,SubmitTime:|,StartTime:|,"
+    "TimeLimit:|,tres-alloc:|,WorkDir:'"
+)
+SACCT_FIELDS = {"job_id": "JobID", "user": "User", "submit": "Submit", "end": "End", "state": "State"}
+SQUEUE_FIELDS = {"user": "USER", "submit": "SUBMIT_TIME", "state": "STATE"}
+
+_TRES = {"nodes": "node", "cpus": "cpu", "mem_mb": "mem"}
+# The order of Slurm's job_states enum, which its database stores.
+_DATABASE_STATES = (
+    "PENDING RUNNING SUSPENDED COMPLETED CANCELLED FAILED TIMEOUT NODE_FAIL PREEMPTED BOOT_FAIL DEADLINE OUT_OF_MEMORY"
+)
+_DATABASE_REQUEUED = "1024"
+_DATABASE_NO_LIMIT = r"429496729[45]"
+
+
+def tidied(raw: RawLog) -> RawLog:
+    """Every rule here is harmless to a table that did not come from Slurm."""
+    columns = raw.columns
+    if "job_id" in columns and columns["job_id"].dtype.kind == "O":
+        columns = _without_steps(columns)
+        raw.skipped += len(raw.columns) - len(columns)
+        if "array_id" not in columns:
+            columns = columns.assign(array_id=_array_ids(columns["job_id"].astype("str").str.strip()))
+    raw.columns = _without_false_starts(_with_sizes(columns))
+    return raw
+
+
+def job_id(job: object, array: object, task: object, het: object, offset: object) -> str:
+    """A job's id as sacct writes it, from its parts. `task` may be a range."""
+    if array and task not in (None, ""):
+        return f"{array}_{task}" if str(task).isdigit() else f"{array}_[{task}]"
+    return f"{het}+{offset or 0}" if het else str(job or "")
+
+
+def from_wait_status(status: object) -> str:
+    """A status as wait() gives it, as `code:signal`."""
+    return f"{int(str(status)) >> 8 & 0xFF}:{int(str(status)) & 0x7F}"
+
+
+def from_database(columns: dict[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[Any]"]:
+    """slurmdbd's job table numbers its states, counts limits in minutes, and flags memory in a high bit."""
+    states = {str(number): state for number, state in enumerate(_DATABASE_STATES.split())}
+    decoders: dict[str, Callable[[str], str]] = {
+        "state": lambda code: "REQUEUED" if code == _DATABASE_REQUEUED else states.get(code, code),
+        "exit_code": from_wait_status,
+        "time_limit": lambda limit: "" if re.fullmatch(_DATABASE_NO_LIMIT, limit) else f"{limit}min",
+        "mem_mb": lambda size: f"{int(size) - 2**63}Mc" if int(size) >= 2**63 else size,
+    }
+    for name in decoders.keys() & columns.keys():
+        text = columns[name].astype("str").str.strip()
+        columns[name] = text.replace(
+            {value: decoders[name](value) for value in text.dropna().unique() if value.isdigit()}
+        )
+    return columns
+
+
+def _without_steps(columns: pd.DataFrame) -> pd.DataFrame:
+    """A step (`7.batch`, `7.0`) has no user. A job whose id a spreadsheet wrote as 7.0 has one."""
+    dotted = columns["job_id"].astype("str").str.contains(".", regex=False)
+    if "user" not in columns or not dotted.any():
+        return columns
+    user = columns["user"].astype("str").str.strip()
+    return columns[~(dotted & (user.isna() | (user == "")))]
+
+
+def _array_ids(ids: "pd.Series[str]") -> "pd.Series[str]":
+    tasks = ids.where(ids.str.contains("_", regex=False))
+    arrays = tasks.str.replace(r"^(\d+)_[\d\[].*$", r"\1", regex=True)
+    return arrays.where(arrays != tasks)
+
+
+def _with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
+    sizes: dict[str, pd.Series[Any]] = {}
+    if "mem_per_cpu_or_node" in columns and {"cpus", "nodes"} <= set(columns):
+        # squeue does not say which, so it is certain only with one CPU on each node.
+        memory = columns["mem_per_cpu_or_node"].astype("str").str.strip()
+        sizes["mem_mb"] = (memory + "n").where((columns["cpus"] == columns["nodes"]) & memory.str.match(r"\d"))
+    if "gres" in columns:
+        sizes["gpus"] = _each(columns["gres"], _gpus)
+    if "gres_per_node" in columns and "nodes" in columns:
+        both = columns["nodes"].astype("str") + " " + columns["gres_per_node"].astype("str")
+        sizes["gpus"] = _each(both, _gpus_on_all_nodes)
+    if "tres" in columns:
+        tres = columns["tres"].astype("str").astype("category")
+        sizes["gpus"] = _each(tres, lambda text: text and _gpus(text))
+        for ours, name in _TRES.items():
+            sizes[ours] = _each(tres, lambda text, name=name: _entry(text, name))  # type: ignore[misc]
+    for ours in sizes.keys() & set(columns):
+        # TRES gives the job's total, where the other fields may be per node or abbreviated.
+        sizes[ours] = sizes[ours].where(sizes[ours].notna() & (sizes[ours] != ""), columns[ours].astype("str"))
+    return columns.assign(**sizes)
+
+
+def _each(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Series[str]":
+    codes, distinct = pd.factorize(texts)
+    converted = pd.Series([*(convert(str(text).strip()) for text in distinct), None], dtype="str")
+    return pd.Series(converted.array.take(codes), texts.index)
+
+
+def _entry(tres: str, name: str) -> str:
+    match = re.search(f"(?:^|,){name}=([^,]*)", tres)
+    return match[1] if match else ""
+
+
+def _gpus(tres: str) -> str:
+    """`gres/gpu=2` is the total; without it, the typed entries (`gres/gpu:a100=2`, `gpu:2`) add up to it."""
+    typed = re.findall(r"(?:^|,)(?:gres[/:])?gpu(?::[^,=:]+?)??(?:[=:](\d{1,9}))?(?=,|$)", tres)
+    return _entry(tres, "gres/gpu") or str(sum(int(count or 1) for count in typed))
+
+
+def _gpus_on_all_nodes(text: str) -> str:
+    nodes, _, gres = text.partition(" ")
+    each = _gpus(gres.strip())
+    return str(int(nodes) * int(each)) if nodes.isdecimal() and each.isdecimal() else ""
+
+
+def _without_false_starts(columns: pd.DataFrame) -> pd.DataFrame:
+    """A job cancelled while it waited may show Start = End. It has no nodes."""
+    if "node_list" in columns:
+        never_ran = columns["node_list"].isin(["None assigned", "None assig+", "(null)"])
+    elif {"state", "start", "end"} <= set(columns):
+        never_ran = columns["state"].astype("str").str.startswith("CANCELLED") & (columns["start"] == columns["end"])
+    else:
+        return columns
+    cleared = [name for name in ("start", "node_list") if name in columns and never_ran.any()]
+    return columns.assign(**{name: columns[name].mask(never_ran) for name in cleared})

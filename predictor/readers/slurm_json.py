@@ -1,0 +1,125 @@
+"""`sacct --json` and `squeue --json`, from Slurm 21.08 on."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from jobrisk.features.labels import FINAL_STATES
+from jobrisk.predictor.readers import slurm
+from jobrisk.predictor.readers.json_records import jobs_in
+from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
+from jobrisk.predictor.readers.text import Text
+
+# Older versions write "no value" and "unlimited" as these two 32-bit numbers.
+_NO_VALUE = (2**32 - 2, 2**32 - 1)
+
+
+def read(text: Text) -> Iterator[RawLog]:
+    return map(slurm.tidied, in_batches(jobs_in(text, "jobs"), _row, "Slurm job"))
+
+
+def _row(member: tuple[str, Any]) -> Row:
+    job = member[1]
+    values = _from_sacct(job) if "time" in job else _from_squeue(job)
+    values |= {name: job.get(name) for name in ("cluster", "account", "partition", "qos", "name")}
+    values["node_list"] = job.get("nodes") or "None assigned" if "nodes" in job else None
+    return {name: None if value is None else _text(value) for name, value in values.items()}
+
+
+def _text(value: object) -> str:
+    """JSON can spell half a surrogate pair, which is not text."""
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _number(value: Any) -> Any:
+    """From 23.02, many numbers are objects that say whether they are set."""
+    if isinstance(value, dict):
+        value = value.get("number") if value.get("set", True) and not value.get("infinite") else None
+    return None if value in _NO_VALUE else value
+
+
+def _minutes(value: Any) -> str | None:
+    return None if _number(value) is None else f"{_number(value)}min"
+
+
+def _state(value: Any) -> Any:
+    """From 23.11 it is a list: the base state, then flags. A requeued run is PENDING with a flag."""
+    if not isinstance(value, list):
+        return value
+    return next((flag for flag in ("REQUEUED", "RESIZING", "REVOKED") if flag in value), value[0])
+
+
+def _from_sacct(job: dict[str, Any]) -> dict[str, object]:
+    times, array, het = job["time"], job.get("array") or {}, job.get("het") or {}
+    task = _number(array.get("task_id"))
+    task = _task_range(array) if task is None else task
+    state = _state(job["state"]["current"])
+    requested = (job.get("tres") or {}).get("requested") or []
+    tres = (
+        f"{each['type']}{'/' * bool(each.get('name'))}{each.get('name') or ''}={each['count']}" for each in requested
+    )
+    return {
+        "job_id": slurm.job_id(
+            job["job_id"], array.get("job_id"), task, het.get("job_id"), _number(het.get("job_offset"))
+        ),
+        "user": job.get("user") or job.get("association", {}).get("user"),
+        "workdir": job.get("working_directory"),
+        "command": job.get("submit_line"),
+        "cpus": (job.get("required") or {}).get("CPUs"),
+        "tres": ",".join(tres),
+        "time_limit_s": _minutes(times.get("limit")),
+        "submit": _number(times["submission"]),
+        "start": _number(times.get("start")),
+        "end": _number(times.get("end")),
+        "state": state,
+        "exit_code": _exit_code(job.get("exit_code"), state),
+    }
+
+
+def _task_range(array: dict[str, Any]) -> str | None:
+    """sacct gives an array's waiting tasks as a hexadecimal bitmap."""
+    tasks = array.get("task")
+    if not tasks or not tasks.startswith("0x"):
+        return tasks or None
+    runs, first = [], 0
+    for bit, same in groupby(reversed(f"{int(tasks, 16):b}")):
+        length = len(list(same))
+        if bit == "1":
+            runs.append(f"{first}" if length == 1 else f"{first}-{first + length - 1}")
+        first += length
+    throttle = array.get("limits", {}).get("max", {}).get("running", {}).get("tasks")
+    return ",".join(runs) + (f"%{throttle}" if throttle else "")
+
+
+def _from_squeue(job: dict[str, Any]) -> dict[str, object]:
+    task, state = _number(job.get("array_task_id")), _state(job["job_state"])
+    array = _number(job.get("array_job_id")), job.get("array_task_string") if task is None else task
+    return {
+        "job_id": slurm.job_id(
+            job["job_id"], *array, _number(job.get("het_job_id")), _number(job.get("het_job_offset"))
+        ),
+        "user": job.get("user_name") or job.get("user_id"),
+        "workdir": job.get("current_working_directory"),
+        "command": job.get("command"),
+        "nodes": _number(job.get("node_count")),
+        "cpus": _number(job.get("cpus")),
+        "tres": job.get("tres_req_str"),
+        "time_limit_s": _minutes(job.get("time_limit")),
+        "submit": _number(job["submit_time"]),
+        "start": _number(job.get("start_time")),
+        # In the queue, a requeued job is waiting for its next run.
+        "state": "PENDING" if state == "REQUEUED" else state,
+        "end": _number(job.get("end_time")) if state in FINAL_STATES else None,
+        "exit_code": _exit_code(job.get("exit_code"), state),
+    }
+
+
+def _exit_code(value: Any, state: str) -> object:
+    if not isinstance(value, dict):
+        return None if _number(value) is None else slurm.from_wait_status(value)
+    signal = value.get("signal") or {}
+    if number := _number(signal.get("id") or signal.get("signal_id")):
+        return f"0:{number}"
+    # Slurm 22.05 reports every exit code as 0.
+    return _number(value.get("return_code")) or (None if state == "FAILED" else 0)

@@ -1,0 +1,96 @@
+"""A log's text, a block at a time, so that memory follows the job table and not the file."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from jobrisk.features.errors import JobriskError
+
+BLOCK_BYTES = 16 * 2**20
+MOST_LINE_BYTES = 4 * 2**20
+_HEAD_BYTES = 2**20
+_BOM = "\ufeff".encode()
+
+
+def valid_utf8(data: bytes) -> bytes:
+    return data if data.isascii() else data.decode(errors="replace").encode()
+
+
+class Text:
+    def __init__(self, source: str, stream: IO[bytes]) -> None:
+        self.source = source
+        self._stream = stream
+        self._unread = stream.read(_HEAD_BYTES).removeprefix(_BOM)
+        self.head = self._unread.decode(errors="replace")
+        """The beginning, by which the format is recognised."""
+        self._line = 1
+        self.unfinished_line: int | None = None
+        """The number of the last line, once read, if it has no line break."""
+
+    def head_lines(self, most: int) -> list[str]:
+        return [line.removesuffix("\r") for line in self.head.split("\n", most)[:most]]
+
+    def skip_lines(self, count: int) -> None:
+        """Pass over lines of the head."""
+        self._unread = b"".join(self._unread.split(b"\n", count)[count:])
+        self._line += count
+
+    def read(self, size: int) -> bytes:
+        """Raw bytes, up to about `size`. Empty at the end."""
+        data, self._unread = self._unread + self._stream.read(size), b""
+        return data
+
+    def blocks(self, last_record: Callable[[bytes], int] | None = None) -> Iterator[tuple[int, bytes]]:
+        """Raw blocks of whole lines that end in LF, each with the number of its first line.
+
+        `last_record` says where a block's last record begins. It is held back, as it may go on in the next.
+        """
+        data = self.read(BLOCK_BYTES)
+        while data:
+            self._refuse_long_lines(data)
+            following, cut = self.read(BLOCK_BYTES), len(data)
+            if following:
+                cut = data.rfind(b"\n") + 1
+                if last_record and cut:
+                    held = last_record(data[:cut])
+                    cut = held if cut - held <= MOST_LINE_BYTES else cut
+            block, data = data[:cut], data[cut:] + following
+            if block:
+                first, self._line = self._line, self._line + block.count(b"\n")
+                if not block.endswith(b"\n"):
+                    block, self.unfinished_line = block + b"\n", self._line
+                yield first, block.replace(b"\r\n", b"\n") if b"\r" in block else block
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line that is not blank, with its number."""
+        for first, block in self.blocks():
+            lines = enumerate(block.decode(errors="replace").split("\n"), first)
+            yield from ((number, line) for number, line in lines if line and not line.isspace())
+
+    def records(self, opening: str) -> Iterator[tuple[int, str]]:
+        """Records of one line or more, each of which begins a line with a match of `opening`."""
+        in_bytes, splitter = re.compile(f"(?s:.*)\n(?={opening})".encode()), re.compile(f"\n(?={opening})")
+        for number, block in self.blocks(lambda data: match.end() if (match := in_bytes.match(data)) else 0):
+            for record in splitter.split(block.decode(errors="replace")):
+                if record and not record.isspace():
+                    yield number, record
+                number += record.count("\n") + 1
+
+    def _refuse_long_lines(self, data: bytes) -> None:
+        start = 0
+        while len(data) - start > MOST_LINE_BYTES:
+            if (newline := data.rfind(b"\n", start, start + MOST_LINE_BYTES + 1)) < 0:
+                line = self._line + data.count(b"\n", 0, start)
+                raise JobriskError(f"{self.source}, line {line}: longer than the limit of {MOST_LINE_BYTES:,} bytes")
+            start = newline + 1
+
+
+def last_line_where(block: bytes, test: Callable[[str], object]) -> int:
+    """Where the last line that passes `test` begins, if one of the last thousand does. Else 0."""
+    end = len(block)
+    for line in reversed(io.BytesIO(block[-MOST_LINE_BYTES // 4 :]).readlines()[1:][-1_000:]):
+        end -= len(line)
+        if test(line.decode(errors="replace").rstrip("\r\n")):
+            return end
+    return 0
