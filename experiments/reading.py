@@ -1,6 +1,8 @@
 """Whole-process time and peak memory of `convert` to Parquet, for each format, on synthetic jobs.
 
-python experiments/reading.py [ROWS]     default 1,000,000; put slurm2sql on PATH to compare with it
+python experiments/reading.py [ROWS [FORMAT...]]
+
+ROWS defaults to a million. Put slurm2sql on PATH to compare with it
 """
 
 import os
@@ -13,7 +15,9 @@ from pathlib import Path
 from speed import JOBRISK, timed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import log_writers
 
+UNSORTED = ", in order of ending"
 READ_CSV = "import pandas, sys; pandas.read_csv(sys.argv[1], sep='|', parse_dates=['Submit', 'Start', 'End'])"
 # slurm2sql asks sacct for its own fields, so it gets the same jobs with those fields, through a stand-in sacct.
 STAND_IN = """#!{python}
@@ -33,7 +37,6 @@ __import__("os").execvp("cat", ["cat", "{answer}"])
 
 def write_log(name: str, rows: int, megabytes: float | None, path: Path) -> None:
     """`rows` jobs, or as many as fill `megabytes`."""
-    import log_writers
     import pandas as pd
 
     from jobrisk.features.table import seconds
@@ -43,7 +46,7 @@ def write_log(name: str, rows: int, megabytes: float | None, path: Path) -> None
         times = {time: pd.to_datetime([job[time] for job in jobs], unit="s") for time in ("submit", "start", "end")}
         return pd.DataFrame(jobs).assign(**times).to_csv(index=False)
 
-    write = as_csv if name == "CSV" else log_writers.FORMATS[name][0]
+    write = as_csv if name == "CSV" else log_writers.FORMATS[name.removesuffix(UNSORTED)][0]
     if megabytes:
         rows = int(megabytes * 1e6 * 100 / len(write(log_writers.random_jobs(100, seed=0))))
     site = synthetic_site(rows, days=365, users=500)
@@ -54,13 +57,14 @@ def write_log(name: str, rows: int, megabytes: float | None, path: Path) -> None
     if name == "SWF":
         numbered = {"user": "u" + site["user"].str[4:], "name": "app" + site["name"].str.len().astype(str)}
         site = site.assign(**numbered, **{time: site[time] + 2 * 365 * 86_400 for time in ("submit", "start", "end")})
+    site = site.sort_values("end") if name.endswith(UNSORTED) else site
     path.write_text(write(site[list(log_writers.JOB)].to_dict("records")))
 
 
 def convert(name: str, rows: int, megabytes: float | None, log: Path) -> tuple[float, float]:
     with ProcessPoolExecutor(1) as pool:
         pool.submit(write_log, name, rows, megabytes, log).result()
-    seconds, gigabytes = timed(JOBRISK, "convert", log, "-o", log.with_suffix(".parquet"), "--timezone", "Europe/Paris")
+    seconds, gigabytes = timed(JOBRISK, "convert", log, "-o", log.with_suffix(".parquet"), "--timezone", "Asia/Kolkata")
     size = log.stat().st_size / 1e6
     print(f"{name:32} {size:5.0f} MB {seconds:6.1f} s {size / seconds:5.0f} MB/s {gigabytes:5.2f} GB", flush=True)
     return size, seconds
@@ -87,7 +91,5 @@ if __name__ == "__main__":
         )
         if shutil.which("slurm2sql"):
             print(f"slurm2sql {(theirs := time_slurm2sql(log)):.1f} s: convert is {theirs / ours:.1f} times as fast")
-        from log_writers import FORMATS
-
-        for name in sys.argv[2:] or ["CSV", *list(FORMATS)[1:]]:
+        for name in sys.argv[2:] or ["sacct" + UNSORTED, "CSV", *list(log_writers.FORMATS)[1:]]:
             convert(name, rows, size, log)

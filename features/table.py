@@ -82,15 +82,16 @@ def identities(jobs: pd.DataFrame) -> Hashes:
 
 def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
     """Jobs by submission, then id: one order, however the records arrived. The index moves with them."""
-    keys = pa.table(
-        {
-            "submit": seconds(jobs["submit"]),
-            "digits": pc.binary_length(pa.array(jobs["job_id"])),
-            "job_id": jobs["job_id"],
-            "cluster": jobs["cluster"],
-        }
-    )
-    order = pc.sort_indices(keys.combine_chunks(), [(name, "ascending") for name in keys.column_names]).to_numpy()
+    submit = seconds(jobs["submit"])
+    order = np.argsort(submit, kind="stable")
+    submit, ids = submit[order], jobs["job_id"].array.take(order)
+    digits = pc.binary_length(pa.array(ids)).to_numpy(zero_copy_only=False)
+    # Comparing text is slow, so only the seconds whose jobs are not in order already get the full sort.
+    ascending = (digits[:-1] < digits[1:]) | ((digits[:-1] == digits[1:]) & (ids[:-1] < ids[1:]))
+    mixed = np.isin(submit, submit[1:][(submit[:-1] == submit[1:]) & ~ascending])
+    cluster = jobs["cluster"].array.take(order[mixed])
+    keys = pa.table({"submit": submit[mixed], "digits": digits[mixed], "job_id": ids[mixed], "cluster": cluster})
+    order[mixed] = order[mixed][pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
     return jobs if (order[1:] > order[:-1]).all() else jobs.take(order)
 
 

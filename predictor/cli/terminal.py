@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 import pandas as pd
@@ -10,12 +11,14 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import Progress
 
-from jobrisk.models.runner import Track
 from jobrisk.predictor.safe_text import for_terminal
+
+if TYPE_CHECKING:
+    from jobrisk.models.runner import Track
 
 
 @contextmanager
-def progress(description: str) -> Iterator[Track | None]:
+def progress(description: str) -> Iterator["Track | None"]:
     """A pulse while the block runs, and a bar for each counted task in it. Only on a terminal."""
     if not sys.stderr.isatty():
         yield None

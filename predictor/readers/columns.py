@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import pandas as pd
 
@@ -9,7 +10,7 @@ from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.features.table import DTYPES, REQUIRED
 from jobrisk.predictor.readers import slurm
 from jobrisk.predictor.readers.options import Reading
-from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.raw import RawLog, converted
 
 # After our own name, the first of these that a table has is used. Case, spaces and underscores do not
 # matter. Requests come before allocations, which are known only at the start.
@@ -56,7 +57,7 @@ _UNITS = {
     "time_limit": ("time_limit_s", ""),
 }
 _ALLOCATED = ("nnodes", "allocnodes", "ncpus", "alloccpus")
-_BARE_NUMBER = r"^\s*(\d[\d.,]*)\s*$"
+_BARE_NUMBER = re.compile(r"^(\d[\d.,]*)$")
 _TABLE_HINT = f"A table needs {', '.join(REQUIRED)}. If it calls one otherwise, give --column OURS=THEIRS."
 
 
@@ -110,7 +111,7 @@ class Header:
             self._require_unit(columns["time_limit"], field_names["time_limit_s"])
         for name in _UNITS.keys() & columns.keys():
             ours, unit = _UNITS[name]
-            columns[ours] = columns.pop(name).astype("str").str.replace(_BARE_NUMBER, rf"\1{unit}", regex=True)
+            columns[ours] = converted(columns.pop(name), partial(_BARE_NUMBER.sub, rf"\1{unit}"))
         raw = RawLog(pd.DataFrame(columns, index), field_names, header=self.source, hint=_TABLE_HINT)
         if self.is_squeue:
             raw.columns = raw.columns.assign(**{name: None for name in ("start", "end") if name not in columns})
@@ -120,7 +121,7 @@ class Header:
         return slurm.tidied(raw)
 
     def _require_unit(self, limits: "pd.Series[str]", name: str) -> None:
-        text = limits.astype("str")
+        text = limits.drop_duplicates().astype("str")
         bare = text[text.str.fullmatch(r"\s*[1-9][\d.,]*\s*")]
         if len(bare) > text.str.contains(":", regex=False).sum():
             raise JobriskError(

@@ -1,6 +1,7 @@
 """Logs of any format into one job table."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Unpack
 
@@ -89,7 +90,7 @@ class _Run:
         """Validate one source's batches. Returns the last line of each rejection."""
         clock = TimeReader(source, self._reading.get("timezone"), self._reading.get("date_order"))
         last_rejected: list[object] = []
-        for raw in batches:
+        for raw in _one_ahead(iter(batches)):
             jobs, rejections = validate(raw, source, unit, clock, history=self._history)
             self.tables.append(jobs)
             self.given.update(raw.columns.columns)
@@ -99,3 +100,12 @@ class _Run:
             last_rejected += [rejection.lines[-1] for rejection in rejections]
         self.tally.zones.update([clock.zone_used] if clock.zone_used else [])
         return last_rejected
+
+
+def _one_ahead(batches: Iterator[RawLog]) -> Iterator[RawLog]:
+    """The next batch is split while this one is validated."""
+    with ThreadPoolExecutor(1) as splitter:
+        coming = splitter.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = splitter.submit(next, batches, None)
+            yield batch

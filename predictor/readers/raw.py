@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -64,6 +64,13 @@ def _parsed(
             yield line, parse(record)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
             yield line, {}
+
+
+def converted(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Series[str]":
+    """For columns with few distinct values: each is converted once."""
+    codes, distinct = pd.factorize(texts)
+    converted = pd.Series([*(convert(str(text).strip()) for text in distinct), None], dtype="str")
+    return pd.Series(converted.array.take(codes), texts.index)
 
 
 def task_id(job: str, task: object) -> Row:

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.raw import RawLog, converted
 
 SACCT_COMMAND = (
     "sacct -a -X -D -P -S now-365days -o JobID,Cluster,User,Account,Partition,QOS,JobName,Submit,Start,End,"
@@ -80,8 +83,9 @@ def _without_steps(columns: pd.DataFrame) -> pd.DataFrame:
 
 def _array_ids(ids: "pd.Series[str]") -> "pd.Series[str]":
     tasks = ids.where(ids.str.contains("_", regex=False))
-    arrays = tasks.str.replace(r"^(\d+)_[\d\[].*$", r"\1", regex=True)
-    return arrays.where(arrays != tasks)
+    parts = pc.split_pattern(pa.array(tasks), "_", max_splits=1)
+    arrays = pd.Series(pc.list_element(parts, 0), ids.index, "str")
+    return arrays.where(arrays.str.isdecimal())
 
 
 def _with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
@@ -91,25 +95,19 @@ def _with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
         memory = columns["mem_per_cpu_or_node"].astype("str").str.strip()
         sizes["mem_mb"] = (memory + "n").where((columns["cpus"] == columns["nodes"]) & memory.str.match(r"\d"))
     if "gres" in columns:
-        sizes["gpus"] = _each(columns["gres"], _gpus)
+        sizes["gpus"] = converted(columns["gres"], _gpus)
     if "gres_per_node" in columns and "nodes" in columns:
         both = columns["nodes"].astype("str") + " " + columns["gres_per_node"].astype("str")
-        sizes["gpus"] = _each(both, _gpus_on_all_nodes)
+        sizes["gpus"] = converted(both, _gpus_on_all_nodes)
     if "tres" in columns:
         tres = columns["tres"].astype("str").astype("category")
-        sizes["gpus"] = _each(tres, lambda text: text and _gpus(text))
+        sizes["gpus"] = converted(tres, lambda text: text and _gpus(text))
         for ours, name in _TRES.items():
-            sizes[ours] = _each(tres, lambda text, name=name: _entry(text, name))  # type: ignore[misc]
+            sizes[ours] = converted(tres, partial(_entry, name=name))
     for ours in sizes.keys() & set(columns):
         # TRES gives the job's total, where the other fields may be per node or abbreviated.
         sizes[ours] = sizes[ours].where(sizes[ours].notna() & (sizes[ours] != ""), columns[ours].astype("str"))
     return columns.assign(**sizes)
-
-
-def _each(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Series[str]":
-    codes, distinct = pd.factorize(texts)
-    converted = pd.Series([*(convert(str(text).strip()) for text in distinct), None], dtype="str")
-    return pd.Series(converted.array.take(codes), texts.index)
 
 
 def _entry(tres: str, name: str) -> str:

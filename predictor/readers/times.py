@@ -1,7 +1,7 @@
 """Columns of times into seconds since 1970, UTC."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -109,15 +109,16 @@ class TimeReader:
         self.zone_used = zone = self.zone_used or zone_name(self._timezone)
         if zone in ("UTC", "Etc/UTC"):
             return wall
-        naive = pd.DatetimeIndex(wall.astype("datetime64[s]"))
-        first, second = np.sort(
-            [
-                seconds(pd.Series(naive.tz_localize(zone, np.full(len(wall), summer), pd.Timedelta(seconds=HOUR))))
-                for summer in (True, False)
-            ],
-            axis=0,
-        )
-        return np.asarray(first if not_before is None else np.where(first < not_before, second, first))
+        found = _localized(wall, zone, "NaT")
+        if (twice := found == NEVER).any():
+            first, second = np.sort([_localized(wall[twice], zone, summer) for summer in (True, False)], axis=0)
+            found[twice] = first if not_before is None else np.where(first < not_before[twice], second, first)
+        return found
+
+
+def _localized(wall: Ints, zone: str, in_repeated_hour: Literal["NaT"] | bool) -> Ints:
+    naive = pd.DatetimeIndex(wall.astype("datetime64[s]"))
+    return seconds(pd.Series(naive.tz_localize(zone, in_repeated_hour, pd.Timedelta(seconds=HOUR))))
 
 
 def _from_numbers(values: Floats) -> tuple[Ints, Bools]:

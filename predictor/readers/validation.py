@@ -92,7 +92,7 @@ class _Check:
             raise JobriskError(
                 f"{where}: field {name} is longer than the limit of {MOST_FIELD_CHARACTERS:,} characters"
             )
-        if name in _IDS and text.str.contains(r"[.,]").any():
+        if name in _IDS and any(text.str.contains(mark, regex=False).any() for mark in ".,"):
             text = text.str.replace(r"^(\d+)[.,]0{1,2}$|^(\d{1,3})(?:,(\d{3}))?,(\d{3})$", r"\1\2\3\4", regex=True)
         blank = (length == 0) if name in _VERBATIM else (length == 0) | text.isin(["NULL", "\\N"]).to_numpy()
         return text.mask(blank) if blank.any() else text

@@ -22,8 +22,23 @@ def test_the_first_record_gives_the_request_and_later_ones_fill_its_gaps():
 
 
 def test_requeues_and_other_clusters_are_other_attempts():
-    jobs = table({"job_id": "1"}, {"job_id": "1", "submit": 5}, {"job_id": "1", "cluster": "other"})
+    jobs = table(*({"job_id": "1", "cluster": name, "submit": at} for name, at in [("a", 0), ("a", 5), ("b", 0)]))
     assert len(merge_records(jobs, jobs)) == 3
+
+
+def test_an_export_without_the_cluster_adds_no_duplicate():
+    named = ENDED.assign(cluster="north")
+    pd.testing.assert_frame_equal(merge_records(PENDING, named, RUNNING), named)
+
+
+def test_a_corrected_outcome_replaces_the_old_one():
+    assert merge_records(ENDED, ENDED.assign(state="NODE_FAIL"))["state"].tolist() == ["NODE_FAIL"]
+
+
+def test_ties_are_ordered_by_id_however_they_arrive():
+    jobs = table(*({"job_id": job, "submit": at} for job, at in [("9", 0), ("10", 0), ("11", 0), ("2", 1), ("3", 1)]))
+    for seed in range(5):
+        assert merge_records(jobs.sample(frac=1, random_state=seed))["job_id"].tolist() == ["9", "10", "11", "2", "3"]
 
 
 def test_a_pending_range_gives_way_to_its_tasks_but_not_to_earlier_ones():

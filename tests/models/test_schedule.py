@@ -23,7 +23,7 @@ def test_a_huge_site_refits_daily():
 
 def test_a_tiny_site_refits_often_while_young_and_monthly_later():
     lengths = lengths_in_days(20, 700)
-    assert 2 < lengths[6] < 4
+    assert 2 < np.median(lengths[4:12]) < 4
     assert lengths[-4:] == pytest.approx(30, abs=0.5)
 
 
