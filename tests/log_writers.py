@@ -263,7 +263,8 @@ def sge_request(job):
 def sge_line(job, *, scale=1, request=None, outcome=None, task=0, pe_task="NONE", maxvmem=0):
     fields = [job["partition"], job["node_list"], "g", job["user"], job["name"], job["job_id"], "sge", 0]
     fields += [*(job[name] * scale for name in ("submit", "start", "end")), *(outcome or sge_outcome(job))]
-    fields += [job["end"] - job["start"], *[0] * 17, job["account"], "d", "smp", job["cpus"], task, 0, 0, 0]
+    fields += [job["end"] - job["start"], 0.076421, 0.145688, 5552, *[0] * 4, 27515, 1, 0, 256, 24, 0, 0, 0, 276, 68]
+    fields += [job["account"], "defaultdepartment", "smp", job["cpus"], task, 0.222109, "0.000008", 0.002004]
     return ":".join(map(str, [*fields, request or sge_request(job), 0.0, pe_task, maxvmem, 0, 0])) + "\n"
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import date
+from functools import lru_cache
 
 from jobrisk.features.table import DAY, HOUR
 from jobrisk.predictor.readers.options import DateOrder
@@ -18,7 +19,7 @@ _CLOCK = re.compile(r"(\d+):(\d+)(?::(\d+))?[.,\d]*\s*(?:([ap])\.?m\.?)?\s*(z|ut
 
 def needs_order(text: str) -> bool:
     match = _EITHER_ORDER.fullmatch(text)
-    return bool(match) and match is not None and int(match[1]) != int(match[2])
+    return match is not None and int(match[1]) != int(match[2])
 
 
 def order_shown_by(dates: Iterable[str]) -> DateOrder | None:
@@ -47,6 +48,7 @@ def date_s(text: str, order: DateOrder | None) -> int | None:
         return None
 
 
+@lru_cache(maxsize=2 * DAY)
 def time_of_day_s(text: str) -> tuple[int | None, bool]:
     """Seconds from midnight, and whether the text names a zone. If so they are in UTC, and may be negative."""
     if not (match := _CLOCK.fullmatch(text.lower() or "0:00")):

@@ -16,6 +16,8 @@ _RECORD = re.compile(
     r"(?P<slots>\d+):(?P<taskid>-?\d+):[^:]*:[^:]*:[^:]*:(?P<category>.*?):[\d.]+:(?P<pe_taskid>NONE|[\d.]*[^\d.:][^:]*):"
     r"(?P<maxvmem>[\d.]+)(?::\d+:\d+:[^:]*:(?P<deleted_by>[^:]*):\d+:\d+:[^:]*:(?P<cwd>[^:]*):(?P<submit_cmd>[^:]*))?"
 )
+_QACCT_PAIR = re.compile(r"\n(\w+) +(.*)")
+_OPTIONAL = ("pe_taskid", "project", "cwd", "submit_cmd", "deleted_by")
 _MEMORY = ("h_vmem", "h_rss", "h_data", "m_mem_free", "mem_free", "s_vmem", "virtual_free")
 _RESCHEDULED, _LIMIT_ENFORCED, _SIGNALLED = (24, 25), 37, (17, 100)
 _HOST_FAULTS = (1, 3, 4, 18, 19, 21)
@@ -36,25 +38,24 @@ def read_qacct(text: Text) -> Iterator[RawLog]:
 def _accounting_row(line: str) -> Row | None:
     if not (match := _RECORD.match(line)):
         raise ValueError(line)
-    return _row(match.groupdict("NONE"))
+    return _row(match.groupdict())
 
 
 def _qacct_row(record: str) -> Row | None:
-    pairs = re.findall(r"^(\w+) +(.*?) *$", record.partition("\nTotal System Usage")[0], re.MULTILINE)
-    job = dict(pairs)
+    pairs = _QACCT_PAIR.findall(record.partition("\nTotal System Usage")[0])
+    job = {key: value.rstrip() for key, value in pairs}
     if len(job) < len(pairs):
         raise ValueError("a key is repeated")
     for name in ("qsub_time", "start_time", "end_time"):
         # Univa prints the month first.
-        job[name] = re.sub(r"^(\d\d)/(\d\d)/(\d{4})", r"\3-\1-\2", job[name]).replace("-/-", "0")
+        if "/" in job[name]:
+            job[name] = re.sub(r"^(\d\d)/(\d\d)/(\d{4})", r"\3-\1-\2", job[name]).replace("-/-", "0")
     numbers = {name: job[name].split()[0].removesuffix("s") for name in ("failed", "exit_status", "ru_wallclock")}
     return _row(job | numbers | {"maxvmem": str(_bytes(job.get("maxvmem", "0").removesuffix("B")))})
 
 
 def _row(job: dict[str, str]) -> Row | None:
-    def given(name: str) -> str | None:
-        return None if job.get(name, "NONE") == "NONE" else job[name]
-
+    given = {name: value for name in _OPTIONAL if (value := job.get(name)) != "NONE"}.get
     if given("pe_taskid"):
         return None
     slots, task = int(job["slots"]), job["taskid"]
@@ -110,6 +111,7 @@ def _request(category: str) -> tuple[int, int, str]:
     return values.duration_s(limit) or 0, memory, gpus
 
 
+@lru_cache(maxsize=4_096)
 def _bytes(size: str) -> int:
     """Lower-case suffixes are powers of 1000, upper-case ones of 1024."""
     if not (match := re.fullmatch(r"([\d.]+)([kmgtKMGT]?)", size)):

@@ -1,5 +1,6 @@
 """LSF's lsb.acct: fields between spaces, with lists that begin with their length."""
 
+import csv
 import re
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ from jobrisk.predictor.readers.raw import RawLog, Row, as_earlier_run, in_batche
 from jobrisk.predictor.readers.text import Text
 
 OPENING = r'"[A-Z][A-Z_0-9]+" "\d'
-_FIELD = re.compile(r'"[^"]*(?:""[^"]*)*"|[^\s"]+')
+_MEMORY, _GPUS = (re.compile(rf"rusage\[[^]]*\b{key}=([\d.]+[KMGT]?)") for key in ("mem", r"ngpus\w*"))
 _DONE = 64
 # exitInfo, which bacct shows as TERM_RUNLIMIT, TERM_OWNER and so on.
 _STATES = {
@@ -40,11 +41,12 @@ def read(text: Text) -> Iterator[RawLog]:
     return in_batches(text.records(OPENING), _row, "LSF")
 
 
-def _text(field: str) -> str:
+def _fields(record: str) -> list[str]:
     """A quote inside a string is doubled. A backslash means nothing."""
-    if field[0] != '"':
-        raise ValueError(field)
-    return field[1:-1].replace('""', '"')
+    try:
+        return next(csv.reader([record.rstrip()], delimiter=" ", strict=True))
+    except csv.Error as error:
+        raise ValueError(record) from error
 
 
 def _row(record: str) -> Row | None:
@@ -52,20 +54,20 @@ def _row(record: str) -> Row | None:
         if re.match(f"{OPENING}|#", record):
             return None
         raise ValueError(record)
-    fields = _FIELD.findall(record)
+    fields = _fields(record)
     at = _HOST_LISTS + 1 + int(fields[_HOST_LISTS])
     after = at + 1 + int(fields[at])
-    hosts = dict.fromkeys(_text(host).rpartition("*")[2] for host in fields[at + 1 : after])
-    rest, request, started = fields[after:], _text(fields[_REQUEST]), fields[_START] != "0"
+    hosts = dict.fromkeys(host.rpartition("*")[2] for host in fields[at + 1 : after])
+    rest, request, started = fields[after:], fields[_REQUEST], fields[_START] != "0"
     reason = int(rest[_EXIT_INFO])
-    memory, gpus = (re.search(rf"rusage\[[^]]*\b{key}=([\d.]+[KMGT]?)", request) for key in ("mem", r"ngpus\w*"))
+    memory, gpus = _MEMORY.search(request), _GPUS.search(request)
     row = task_id(str(int(fields[_JOB])), int(rest[_INDEX]) or None) | {
-        "user": _text(fields[_USER]),
-        "account": _text(rest[_PROJECT]),
-        "partition": _text(fields[_QUEUE]),
-        "name": _text(rest[_NAME]),
-        "workdir": _text(fields[_CWD]),
-        "command": _text(rest[_COMMAND]),
+        "user": fields[_USER],
+        "account": rest[_PROJECT],
+        "partition": fields[_QUEUE],
+        "name": rest[_NAME],
+        "workdir": fields[_CWD],
+        "command": rest[_COMMAND],
         "nodes": str(len(hosts)),
         "cpus": fields[_PROCESSORS],
         "gpus": gpus and gpus[1],
@@ -91,4 +93,4 @@ def _run_limit(rest: list[str]) -> str | None:
         limit, _, _, effective_request = rest[at : at + 4]
     except (ValueError, IndexError):
         return None
-    return limit if limit.isdigit() and effective_request.startswith('"') else None
+    return limit if limit.isdigit() and not effective_request.lstrip("-").isdigit() else None

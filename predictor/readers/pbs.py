@@ -7,7 +7,8 @@ from functools import lru_cache
 from jobrisk.predictor.readers import values
 from jobrisk.predictor.readers.raw import Row, task_id
 
-RESOURCES = ("select", "nodes", "nodect", "ncpus", "procs", "ngpus", "mem", "pmem", "vmem", "walltime")
+_SIZES = ("select", "nodes", "nodect", "ncpus", "procs", "ngpus", "mem", "pmem", "vmem")
+RESOURCES = (*_SIZES, "walltime")
 _ID = re.compile(r"(\d+)(?:\[(\d*)\]|-(\d+))?(?:\..*)?")
 _BOTH = {-3: "REQUEUED", -4: "NODE_FAIL", -5: "NODE_FAIL", -6: "NODE_FAIL"}
 # The two families reuse each other's numbers below -9.
@@ -38,6 +39,12 @@ def hosts(exec_host: str | None) -> str | None:
 
 def request(resources: Mapping[str, str]) -> Row:
     """Sizes and limit from a Resource_List. The server's totals come first, then sums over the chunks."""
+    return _sizes(tuple(map(resources.get, _SIZES))) | {"time_limit_s": resources.get("walltime")}
+
+
+@lru_cache(maxsize=4_096)
+def _sizes(given: tuple[str | None, ...]) -> Row:
+    resources = dict(zip(_SIZES, given, strict=True))
     nodes, cpus, gpus, memory_mb = _chunk_totals(resources.get("select"), resources.get("nodes"))
     all_cpus = resources.get("ncpus") or resources.get("procs") or str(cpus)
     per_process = _megabytes(resources.get("pmem")) * (values.count(all_cpus) or 1)
@@ -47,17 +54,14 @@ def request(resources: Mapping[str, str]) -> Row:
         "cpus": all_cpus,
         "gpus": resources.get("ngpus") or str(gpus),
         "mem_mb": str(memory_mb),
-        "time_limit_s": resources.get("walltime"),
     }
 
 
-@lru_cache(maxsize=4_096)
 def _megabytes(size: str | None) -> int:
     """A bare number is bytes."""
     return (values.memory_mb(f"{size}b" if size.isdigit() else size) or 0) if size else 0
 
 
-@lru_cache(maxsize=4_096)
 def _chunk_totals(select: str | None, node_spec: str | None) -> tuple[int, int, int, int]:
     """`2:ncpus=4:mem=8gb+1:ngpus=1` for PBS Pro, `2:ppn=4:gpus=1+host7` for Torque."""
     nodes = cpus = gpus = memory_mb = 0

@@ -28,7 +28,8 @@ _KEYS = frozenset([*_PLAIN, *_ONLY_IN_PRO, *_ASKED, *_USED])
 # PBS quotes the account, but not the quotes inside it. What follows the account shows where it ends.
 _ACCOUNT = re.compile(r""" account=(["'])(.*)\1(?= (?:project|accounting_id|jobname)=)""")
 _QUOTED = re.compile(r""" ([\w.-]+)=(["'])(.*?)\2(?= |$)""")
-_SPACED_NAME = re.compile(r" jobname=(.*?)(?= [\w.-]+=|$)")
+# Only a name goes on past a space, up to the next key.
+_PAIR = re.compile(rf" ({'|'.join(map(re.escape, sorted(_KEYS)))})=((?<=jobname=)\S*(?: [^\s=]++(?!=))*|\S*)")
 
 
 def read(text: Text) -> Iterator[RawLog]:
@@ -94,20 +95,14 @@ def _submission(fields: dict[str, str]) -> Row:
 def _fields(message: str) -> dict[str, str]:
     """Quoted values are set aside whole. If a key still comes twice, users' text has forged one."""
     message, pairs = f" {message}", []
+    if (account := _ACCOUNT.search(message)) and " ctime=" in message[account.end() :]:
+        pairs.append(("account", account[2]))
+        message = message[: account.start()] + message[account.end() :]
     if '"' in message or "'" in message:
-        if (account := _ACCOUNT.search(message)) and " ctime=" in message[account.end() :]:
-            pairs.append(("account", account[2]))
-            message = message[: account.start()] + message[account.end() :]
         pairs += [(key, value) for key, _, value in _QUOTED.findall(message) if key in _KEYS]
         message = _QUOTED.sub("", message)
-    pairs += [
-        (key, value)
-        for key, equals, value in (word.partition("=") for word in message.split(" "))
-        if equals and key in _KEYS
-    ]
+    pairs += _PAIR.findall(message)
     fields = dict(pairs)
-    if len(fields) < len(set(pairs)):
+    if len(fields) < len(pairs) and len(fields) < len(set(pairs)):
         raise ValueError("a key is repeated")
-    if name := _SPACED_NAME.search(message):
-        fields["jobname"] = name[1]
     return fields

@@ -6,12 +6,13 @@ from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
+import pyarrow as pa
 
 from jobrisk.features.table import REQUIRED
 
 Row: TypeAlias = dict[str, str | None]
 Record = TypeVar("Record")
-_BATCH_ROWS = 50_000
+_BATCH_ROWS = 30_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def in_batches(
         rows = [row for _, row in batch if row]
         names = {*REQUIRED, "start"}.union(*rows)
         lines = pd.Index([line for line, row in batch if row], dtype="int64")
-        raw = RawLog(pd.DataFrame({name: [row.get(name) for row in rows] for name in names}, lines, dtype="str"))
+        texts = pa.array(rows, pa.struct(dict.fromkeys(sorted(names), pa.large_string())))
+        raw = RawLog(pa.Table.from_struct_array(texts).to_pandas().set_axis(lines))
         raw.skipped = sum(row is None for _, row in batch)
         raw.reject((line for line, row in batch if row == {}), f"is not a whole, unambiguous {kind} record")
         yield raw

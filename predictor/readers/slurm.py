@@ -50,9 +50,10 @@ def job_id(job: object, array: object, task: object, het: object, offset: object
     return f"{het}+{offset or 0}" if het else str(job or "")
 
 
-def from_wait_status(status: object) -> str:
+def from_wait_status(status: str | int) -> str:
     """A status as wait() gives it, as `code:signal`."""
-    return f"{int(str(status)) >> 8 & 0xFF}:{int(str(status)) & 0x7F}"
+    number = int(status)
+    return f"{number >> 8 & 0xFF}:{number & 0x7F}"
 
 
 def from_database(columns: dict[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[Any]"]:

@@ -14,13 +14,13 @@ from jobrisk.predictor.readers.text import Text
 _OPENING = r"JobId=\d"
 _OWNER = r"UserId=(?P<user>[^\s(]*)\((?P<uid>\d+)\) GroupId=\S*"
 _JOBCOMP_HEAD = re.compile(rf"JobId=(?P<id>\d+) {_OWNER} Name=")
-_AFTER_JOBCOMP_NAME = re.compile(r" (?=JobState=\S+ Partition=\S* TimeLimit=\S+ StartTime=\S+ EndTime=)")
-_AFTER_SCONTROL_NAME = re.compile(rf"(?:(?:\n   | )HetJobIdSet=\S+)?(?:\n   | ){_OWNER}")
+_AFTER_JOBCOMP_NAME = re.compile(r" JobState=(?=\S+ Partition=\S* TimeLimit=\S+ StartTime=\S+ EndTime=)")
+_AFTER_SCONTROL_NAME = re.compile(f" {_OWNER}")
 _AFTER_WORKDIR = re.compile(
     r"(?:\n   | )(?:AdminComment|SystemComment|Comment|Extra|StdErr|StdIn|Switches|Power)=|\n|$"
 )
 _PAIR = re.compile(
-    r"(?<!\S)(JobId|ArrayJobId|ArrayTaskId|HetJobId|HetJobOffset|Account|QOS|Cluster|Partition|JobState|ExitCode|"
+    r" (JobId|ArrayJobId|ArrayTaskId|HetJobId|HetJobOffset|Account|QOS|Cluster|Partition|JobState|ExitCode|"
     r"TimeLimit|SubmitTime|StartTime|EndTime|NodeList|NumNodes|NumCPUs|NodeCnt|ProcCnt|ReqTRES|TRES|Tres)=(\S*)"
 )
 
@@ -45,7 +45,7 @@ def _read(text: Text, parse: Callable[[str], Row | None], after_name: re.Pattern
 
 
 def _pairs(text: str) -> dict[str, str]:
-    found = _PAIR.findall(text)
+    found = _PAIR.findall(f" {text}")
     if len(pairs := dict(found)) < len(found):
         raise ValueError("a key is repeated")
     return pairs
@@ -81,7 +81,7 @@ def _jobcomp_row(record: str) -> Row:
         raise ValueError("no job id")
     middle, rest = after.split(" WorkDir=", 1)
     workdir, tail = rest.split(" ReservationName=")
-    row = _row(head["id"], pairs := _pairs(f"{middle} {tail}"), head)
+    row = _row(head["id"], pairs := _pairs(f"JobState={middle} {tail}"), head)
     return row | {
         "name": before[head.end() :],
         "workdir": workdir,
@@ -96,12 +96,16 @@ def _scontrol_row(record: str) -> Row | None:
         return None
     (owner,) = _AFTER_SCONTROL_NAME.finditer(record)
     ids, name = record[: owner.start()].split(" JobName=", 1)
-    middle, rest = re.split(r"(?:\n   | )Command=", record[owner.end() :], maxsplit=1)
-    command, rest = re.split(r"\n   WorkDir=" if "\n   WorkDir=" in rest else " WorkDir=", rest)
+    between = "\n   " if name.endswith("\n  ") else " "
+    name = name.removesuffix(between[:-1])
+    middle, rest = record[owner.end() :].split(f"{between}Command=", 1)
+    command, rest = rest.split(f"{between}WorkDir=")
     pairs = _pairs(f"{ids} {middle}")
-    command = re.split(r"(?:\n   | )SubmitLine=", command)[-1]
+    command = command.split(f"{between}SubmitLine=", 1)[-1]
     return _row(pairs["JobId"], pairs, owner) | {
-        "name": name,
+        "name": name.rpartition(f"{between}HetJobIdSet=")[0]
+        if "HetJobId" in pairs and "HetJobIdSet=" in name
+        else name,
         "command": None if command == "(null)" else command,
         "workdir": _AFTER_WORKDIR.split(rest, maxsplit=1)[0],
     }

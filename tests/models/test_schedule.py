@@ -28,7 +28,7 @@ def test_a_tiny_site_refits_often_while_young_and_monthly_later():
 
 
 def test_equal_lengths_fix_the_window():
-    assert lengths_in_days(200, 100, window_days=7, max_window_days=7)[-5:] == pytest.approx(7, abs=0.1)
+    assert lengths_in_days(200, 100, window_days=7, max_window_days=7)[-13:] == pytest.approx(7, abs=0.1)
 
 
 def test_the_first_ten_failures_open_a_window_at_once():
@@ -61,3 +61,11 @@ def test_a_static_method_is_fitted_once_it_has_enough_and_never_again():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(JobriskError, match="should be"):
         Settings(**settings)
+
+
+def test_a_window_opens_as_soon_as_there_is_enough_to_fit():
+    assert 200 in [window.outcomes for window in windows_from_scratch(*outcomes(300, 1), Settings(), 0)]
+
+
+def test_lengths_may_be_any_kind_of_number():
+    assert Settings(train_days=np.int64(9), window_days=np.int64(2)) == Settings(train_days=(9.0,), window_days=2.0)

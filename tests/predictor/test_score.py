@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from jobrisk.features.table import AT_SUBMISSION, as_of
-from jobrisk.predictor import Predictor, Settings, evaluate
+from jobrisk.predictor import JobriskError, Predictor, Settings, evaluate
 from sites import T0, blank_site, table, with_failures
 
 LATER = "2025-03-15T12:00:00Z"
@@ -100,3 +100,61 @@ def test_with_no_failures_rates_serve_until_there_are_some(tmp_path, caplog, met
     assert "of which 0 failed" in caplog.text
     assert predictor.update(site)
     assert predictor.windows[-1].candidates
+
+
+def test_a_request_that_names_only_its_user_is_like_their_latest_job(store, site):
+    latest = site[999:1_000][list(AT_SUBMISSION)].drop(columns=["job_id", "submit", "array_id"])
+    predictor = Predictor(store)
+    pd.testing.assert_frame_equal(predictor.score(latest[["user"]], now=LATER), predictor.score(latest, now=LATER))
+
+
+def test_a_job_that_the_store_knows_needs_only_its_key(store, site):
+    job, predictor = site[950:951][list(AT_SUBMISSION)].drop(columns="array_id"), Predictor(store)
+    pd.testing.assert_frame_equal(
+        predictor.score(job[["job_id", "user", "submit"]], now=LATER), predictor.score(job, now=LATER)
+    )
+
+
+def test_nothing_is_filled_in_from_the_same_second(store):
+    job, predictor = pd.DataFrame({"user": ["user01"]}), Predictor(store)
+    before = predictor.score(job, now=LATER)
+    predictor.update(job.assign(job_id="9", name="huge", cpus=9_999, submit=LATER, end=None, state="PENDING"))
+    pd.testing.assert_frame_equal(predictor.score(job, now=LATER), before)
+
+
+def test_a_new_users_score_does_not_depend_on_who_else_is_scored(store):
+    jobs = pd.DataFrame({"user": ["new", "user01"], "name": "relax", "workdir": "/home/x"})
+    alone, together = (Predictor(store).score(some, now=LATER)["p_fail"][0] for some in (jobs[:1], jobs))
+    assert alone == together
+
+
+def test_in_a_log_only_the_queue_of_that_moment_is_scored(store, site):
+    now = site["submit"][999]
+    queue = site[(site["submit"] <= now) & (site["start"] >= now)]
+    pd.testing.assert_frame_equal(
+        Predictor(store).score(site, now=now)[["job_id", "submit"]], queue[["job_id", "submit"]]
+    )
+
+
+def test_without_start_times_ended_jobs_in_the_file_still_count(tmp_path):
+    jobs = table(*({"submit": n, "end": n + 1, "state": "FAILED"} for n in range(9)), {"submit": 20})
+    jobs = jobs.drop(columns=["start", "start_unknown"])
+    assert Predictor.train(jobs[:1], tmp_path).score(jobs)["p_fail"].item() > 0.9
+
+
+@pytest.mark.parametrize("method", ["dynamic", "coarse"])
+def test_a_history_without_any_outcome_scores_by_rates(tmp_path, method):
+    predictor = Predictor.train(table({"state": "PENDING"}), tmp_path, Settings(method=method))
+    assert predictor.score(pd.DataFrame({"user": ["u"]}))["p_fail"].item() == pytest.approx(0.1)
+
+
+def test_a_moment_before_all_history_scores_by_rates(store):
+    assert Predictor(store).score(pd.DataFrame({"user": ["u"]}), now="2020-01-01")["p_fail"].item() == pytest.approx(
+        0.1
+    )
+
+
+@pytest.mark.parametrize("jobs", [{"user": "u"}, [{"user": "u"}]])
+def test_what_is_neither_a_path_nor_a_frame_is_refused(store, jobs):
+    with pytest.raises(JobriskError, match="expected a path or a data frame"):
+        Predictor(store).score(jobs)

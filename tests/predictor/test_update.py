@@ -90,4 +90,5 @@ def test_the_store_remembers_its_time_zone(site, tmp_path):
     local = site[:50].assign(**{name: site[name].dt.tz_localize(None) for name in ("submit", "start", "end")})
     predictor = Predictor.train(local, tmp_path, timezone="Asia/Tokyo")
     predictor.update(local)
+    Predictor.train(tmp_path / predictor.manifest.history_folder, tmp_path).update(local)
     assert predictor.manifest.jobs == 50

@@ -43,7 +43,7 @@ def test_defaults(request_of, tmp_path):
             "#SBATCH -t 5\n#PBS -N old -l walltime=2:00:00,nodes=2:ppn=4",
             {"name": "old", "time_limit_s": 7_200, "cpus": 8},
         ),
-        ("#BSUB -J lsf -n 3 -W 90 -M 2048", {"name": "lsf", "time_limit_s": 5_400, "mem_mb": 6}),
+        ("#SBATCH -H\n#BSUB -J lsf -n 3 -W 90 -M 2048", {"name": "lsf", "time_limit_s": 5_400, "mem_mb": 6}),
         ("#SBATCH -t 5 --ignore-pbs\n#PBS -l walltime=2:00:00", {"time_limit_s": 300}),
     ],
 )
@@ -90,3 +90,41 @@ def test_options_alone_say_only_what_they_say():
 def test_bad_scripts(request_of, lines, message):
     with pytest.raises(JobriskError, match=f"job.sh, {message}"):
         request_of(lines)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (
+            "#PBS -N md -q work@server -A phys\n#PBS -l select=2:ncpus=8:ngpus=1:mem=4gb\n#PBS -l walltime=90",
+            {
+                "name": "md",
+                "partition": "work",
+                "account": "phys",
+                "cpus": 16,
+                "gpus": 2,
+                "mem_mb": 8_192,
+                "time_limit_s": 90,
+            },
+        ),
+        (
+            "#PBS -l nodes=2:ppn=4,pmem=1gb,walltime=2:00:00",
+            {"nodes": 2, "cpus": 8, "mem_mb": 8_192, "time_limit_s": 7_200},
+        ),
+        ("#PBS -l nodes=2,mem=3gb -d /scratch", {"nodes": 2, "mem_mb": 3_072, "workdir": "/scratch"}),
+        ("#PBS -J 1-9:2\ntrue\n#PBS -N late", {"job_id": "1_[1-9:2]", "name": "job.sh"}),
+    ],
+)
+def test_a_script_with_only_pbs_lines_is_read_as_qsub_would(request_of, lines, expected):
+    assert request_of(lines).iloc[0][list(expected)].to_dict() == expected
+
+
+def test_memory_for_each_node_fixes_the_number_of_nodes():
+    assert read_request(options={"user": "u", "mem": 512}).to_dict("records") == [
+        {"user": "u", "nodes": 1, "mem_mb": 512}
+    ]
+
+
+def test_an_unknown_option_is_refused():
+    with pytest.raises(JobriskError, match="unknown option 'name'"):
+        read_request(options={"name": "relax"})
