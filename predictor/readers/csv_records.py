@@ -12,11 +12,9 @@ from jobrisk.features.arrays import Ints
 from jobrisk.features.table import DTYPES
 from jobrisk.predictor.readers.columns import Header, plain
 from jobrisk.predictor.readers.raw import RawLog
-from jobrisk.predictor.readers.text import MOST_LINE_BYTES
+from jobrisk.predictor.readers.text import MOST_LINE_BYTES, NO_CONTENT
 from jobrisk.predictor.safe_text import from_spreadsheet
 
-# Blank rows, and the rules and footers that database shells and Markdown put around a table.
-_NO_CONTENT = r"[-+=:|,;`\s]*|```\w*|\(\d+ rows?\)"
 _LINES_HELD_BACK = 1_000
 
 
@@ -71,9 +69,7 @@ def _holds_a_job(frame: pd.DataFrame, header: Header) -> "pd.Series[bool]":
     """Not a blank row, nor the header of another export. One column finds the few rows worth a closer look."""
     at = header.positions.get("user", 0)
     suspects = frame[frame[str(at)].str.fullmatch(rf"[-=:\s]*|\s*{re.escape(header.names[at])}\s*")]
-    blank = [
-        re.fullmatch(_NO_CONTENT, "".join(row)) or list(map(plain, row)) == header.keys for row in suspects.to_numpy()
-    ]
+    blank = [NO_CONTENT.fullmatch("".join(row)) or list(map(plain, row)) == header.keys for row in suspects.to_numpy()]
     return pd.Series(~frame.index.isin(suspects.index[np.array(blank, dtype=bool)]), frame.index)
 
 
@@ -86,6 +82,6 @@ def _line_numbers(table: pa.Table, misshapen: dict[int, str], *, quoted: bool) -
         height[good] += sum(pc.count_substring(column, "\n").to_numpy() for column in table.columns)
         height[~good] = [text.rstrip("\n").count("\n") + 1 for text in misshapen.values()]
     first = height.cumsum() - height
-    bad = [row for row, text in misshapen.items() if not re.fullmatch(_NO_CONTENT, text)]
+    bad = [row for row, text in misshapen.items() if not NO_CONTENT.fullmatch(text)]
     # An unclosed quote swallows the jobs below it, so each of its lines counts as lost.
     return first[good], [line for row in bad for line in range(first[row], first[row] + height[row])]

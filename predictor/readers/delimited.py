@@ -103,8 +103,8 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
     yield csv_records.split(b"", 1, header, ",")
     for first, block in text.blocks(last_record):
         block = valid_utf8(block)
-        requoted = delimiter in _SPREADSHEET_DELIMITERS and (f'{delimiter}"'.encode() in block or block[:1] == b'"')
-        if from_slurm and not requoted:
+        requoted = block[:1] == b'"' or (delimiter in _SPREADSHEET_DELIMITERS and f'{delimiter}"'.encode() in block)
+        if from_slurm and not (requoted and len(delimiter.encode()) == 1):
             yield unquoted.split(block, first, unfinished=text.unfinished_line is not None)
         else:
             yield csv_records.split(block, first, header, delimiter)

@@ -30,7 +30,7 @@ _FORMATS: dict[InputFormat, tuple[str, Callable[[Text], Iterator[RawLog]]]] = {
     "pbs": (pbs_accounting.OPENING, pbs_accounting.read),
     "lsf": (lsf.OPENING, lsf.read),
     "sge": (r"# Version: .*\n#|(?:[^:\n]*:){5}\d+:[^:\n]*(?::-?\d+){6}(?::[^:\n]*){30}", grid_engine.read_accounting),
-    "qacct": (r"={20,}\r?\nqname ", grid_engine.read_qacct),
+    "qacct": (r"={20,}\s*\nqname ", grid_engine.read_qacct),
     "swf": (r"; *(?:Version|Computer|UnixStartTime):|[ \t]*\d+(?:[ \t]+-?[\d.]+){17}\s*$", swf.read),
 }
 _LINES_TRIED = 5

@@ -16,7 +16,7 @@ _MOST_LINES_PER_RECORD = 20
 
 
 def rule_line(lines: list[str]) -> int | None:
-    rules = (at for at in range(1, len(lines)) if re.fullmatch(r"(?:-+ )+-+ ?", lines[at]))
+    rules = (at for at in range(1, len(lines)) if re.fullmatch(r"(?:-+ )+-+ *", lines[at]))
     return next((at for at in rules if "jobid" in lines[at - 1].lower() and lines[at - 1].isascii()), None)
 
 
@@ -25,7 +25,7 @@ def read(text: Text, rule: int, reading: Reading) -> Iterator[RawLog]:
     spans = [match.span() for match in re.finditer("-+", dashes)]
     header = Header([names[start:end] for start, end in spans], f"{text.source}, line {rule}", reading)
     width, repeats = spans[-1][1] + 1, {line.rstrip().encode() for line in (names, dashes, "")}
-    shape = re.compile(b"".join(b"(.{%d}) " % (end - start) for start, end in spans), re.DOTALL)
+    shape = re.compile(b"".join(b"(.{%d}) " % (end - start) for start, end in spans) + b" *", re.DOTALL)
     text.skip_lines(rule + 1)
     yield header.raw_log(dict.fromkeys(range(len(spans)), pd.Series([], dtype="str")), pd.RangeIndex(0))
     for first, block in text.blocks(partial(last_line_where, test=lambda whole: len(whole) == width)):

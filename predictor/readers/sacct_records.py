@@ -12,7 +12,7 @@ from jobrisk.features.arrays import Bools
 from jobrisk.predictor.readers.columns import Header, plain
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sacct_layout import Layout
-from jobrisk.predictor.readers.text import MOST_LINE_BYTES
+from jobrisk.predictor.readers.text import MOST_LINE_BYTES, NO_CONTENT
 
 MOST_LINES_PER_RECORD = 200
 # Slurm's strings cannot hold this byte, so it can stand in for a comma inside a list.
@@ -151,7 +151,8 @@ class _Repair:
         while after < self._whole_lines and not (self.simple[after] or self._begins_something(after)):
             after += 1
         strays = range(first, max(after, first + 1))
-        if rest := "".join(f"\n{self._line(at)}" for at in strays).rstrip():
+        if not all(NO_CONTENT.fullmatch(self._line(at)) for at in strays):
+            rest = "".join(f"\n{self._line(at)}" for at in strays).rstrip()
             joined = None
             if record is not None and after > first and not self.layout.free[0]:
                 known = (

@@ -106,6 +106,6 @@ def _scontrol_row(record: str) -> Row | None:
         "name": name.rpartition(f"{between}HetJobIdSet=")[0]
         if "HetJobId" in pairs and "HetJobIdSet=" in name
         else name,
-        "command": None if command == "(null)" else command,
+        "command": None if command.rstrip() == "(null)" else command,
         "workdir": _AFTER_WORKDIR.split(rest, maxsplit=1)[0],
     }

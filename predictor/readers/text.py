@@ -10,6 +10,8 @@ from jobrisk.features.errors import JobriskError
 BLOCK_BYTES = 16 * 2**20
 MOST_LINE_BYTES = 4 * 2**20
 _HEAD_BYTES = 2**20
+NO_CONTENT = re.compile(r"[-+=:|,;`\s]*|```\w*|\(\d+ rows?\)")
+"""Blank rows, and the rules and footers that database shells and Markdown put around a table."""
 _BOM = "\ufeff".encode()
 
 
@@ -21,7 +23,10 @@ class Text:
     def __init__(self, source: str, stream: IO[bytes]) -> None:
         self.source = source
         self._stream = stream
-        self._unread = stream.read(_HEAD_BYTES).removeprefix(_BOM)
+        head = stream.read(_HEAD_BYTES).removeprefix(_BOM)
+        # Spreadsheets on a Mac may end lines with a carriage return alone.
+        self._line_break = b"\r" if b"\r" in head and b"\n" not in head.rstrip() else b"\n"
+        self._unread = head.replace(self._line_break, b"\n")
         self.head = self._unread.decode(errors="replace")
         """The beginning, by which the format is recognised."""
         self._line = 1
@@ -38,7 +43,7 @@ class Text:
 
     def read(self, size: int) -> bytes:
         """Raw bytes, up to about `size`. Empty at the end."""
-        data, self._unread = self._unread + self._stream.read(size), b""
+        data, self._unread = self._unread + self._stream.read(size).replace(self._line_break, b"\n"), b""
         return data
 
     def blocks(self, last_record: Callable[[bytes], int] | None = None) -> Iterator[tuple[int, bytes]]:

@@ -35,13 +35,17 @@ def tiny_blocks(monkeypatch):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("saved", ["plain", "CRLF and BOM", "no last line break"])
+@pytest.mark.parametrize("saved", ["plain", "CRLF and BOM", "CR", "trailing spaces", "no last line break"])
 def test_jobs_read_back_equal(read, name, saved, caplog):
     (write, lacking), jobs = FORMATS[name], random_jobs(40, seed=len(name))
     content = write(jobs)
-    content = {"plain": content, "CRLF and BOM": "\ufeff" + content.replace("\n", "\r\n")}.get(
-        saved, content.rstrip("\n")
-    )
+    content = {
+        "plain": content,
+        "CRLF and BOM": "\ufeff" + content.replace("\n", "\r\n"),
+        "CR": content.replace("\n", "\r"),
+        "trailing spaces": content.replace("\n", "  \n"),
+        "no last line break": content.rstrip("\n"),
+    }[saved]
     assert_holds(read(content), jobs, lacking)
     assert "Rejected" not in caplog.text
 

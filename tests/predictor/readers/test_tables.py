@@ -87,7 +87,9 @@ def test_block_edges_change_nothing(read, monkeypatch):
 def test_sacct_output_saved_again_by_a_spreadsheet(read):
     original = log_writers.sacct(log_writers.random_jobs(9, seed=0, names=["a,b"]))
     saved = pd.read_csv(io.StringIO(original), sep="|").to_csv(index=False)
-    pd.testing.assert_frame_equal(read(saved), read(original))
+    all_quoted = pd.read_csv(io.StringIO(original), sep="|").to_csv(index=False, sep="|", quoting=csv.QUOTE_ALL)
+    for text_again in (saved, all_quoted, f"```text\n{original}```\n", original + ("|" * 13 + "\n") * 2):
+        pd.testing.assert_frame_equal(read(text_again), read(original))
 
 
 def test_a_database_shells_aligned_table(read, caplog):
