@@ -1,10 +1,15 @@
 """Several records of one attempt become one row."""
 
+from collections.abc import Hashable
+
 import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Bools
 from jobrisk.features.table import AT_SUBMISSION, KEY, LATER, NEVER, identities, in_order, seconds
+from jobrisk.features.task_ranges import ranges_in, task_count, written
+
+_MOST_TASKS = 4_000_001  # Slurm's largest array
 
 
 def merge_records(*tables: pd.DataFrame) -> pd.DataFrame:
@@ -17,10 +22,18 @@ def merge_records(*tables: pd.DataFrame) -> pd.DataFrame:
     same_as_previous = _same_attempt_as_previous(records)
     if same_as_previous.any():
         repeated = same_as_previous | np.roll(same_as_previous, -1)
-        merged = _one_per_attempt(records[repeated], first=~same_as_previous[repeated])
-        records = pd.concat([records[~repeated], merged]).sort_index()
-    replaced = _split_ranges(records)
-    return (records.drop(index=replaced) if len(replaced) else records).reset_index(drop=True)
+        first = ~same_as_previous[repeated]
+        if len(earlier := _earlier_runs(records[repeated], first)):
+            return merge_records(records.assign(job_id=earlier.combine_first(records["job_id"])))
+        records = pd.concat([records[~repeated], _one_per_attempt(records[repeated], first)]).sort_index()
+    return _with_each_task_once(records).reset_index(drop=True)
+
+
+def _earlier_runs(records: pd.DataFrame, first: Bools) -> "pd.Series[str]":
+    """New ids for runs that ended before another run with the same key began."""
+    last_start = records["start"].groupby(first.cumsum()).transform("max")
+    earlier = records[(records["end"] <= last_start) & (records["start"] < last_start)]
+    return earlier["job_id"] + "@" + pd.Series(seconds(earlier["start"]), earlier.index).astype("str")
 
 
 def _same_attempt_as_previous(records: pd.DataFrame) -> Bools:
@@ -48,16 +61,30 @@ def _one_per_attempt(records: pd.DataFrame, first: Bools) -> pd.DataFrame:
     return pd.concat([request.set_axis(index), outcome.set_axis(index)], axis=1)
 
 
-def _split_ranges(jobs: pd.DataFrame) -> pd.Index:
-    """Pending array ranges (`7_[3-9]`) that later records replace: their first task has moved on."""
-    ranges = jobs["job_id"].str.endswith("]") & jobs["end"].isna()
+def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:
+    """A waiting range (`7_[3-9]`) gives up the tasks that other rows tell of, and an ended one closes its tasks."""
+    ranges = jobs["job_id"].str.endswith("]")
     if not ranges.any():
-        return jobs.index[:0]
-    arrays = jobs[jobs["array_id"].isin(jobs["array_id"][ranges].dropna())]
-    waiting = ranges[arrays.index]
-    first_task = arrays["job_id"].str.replace(r"_\[(\d+).*", r"_\1", regex=True)
-    tasks = pd.Series(identities(arrays.assign(job_id=first_task)), index=arrays.index)
-    return tasks.index[waiting & tasks.isin(tasks[~waiting])]
+        return jobs
+    unsettled = set(jobs["array_id"][ranges].dropna()) & set(jobs["array_id"][jobs["end"].isna()])
+    dropped: list[Hashable] = []
+    renamed: dict[Hashable, str] = {}
+    for _, array in jobs[jobs["array_id"].isin(unsettled)].groupby(["array_id", "submit", "user"]):
+        ids, ended = array["job_id"].to_dict(), array["end"].notna().to_dict()
+        if any(task_count(job) > _MOST_TASKS for job in ids.values()):
+            continue
+        spans = {row: set[int]().union(*ranges_in(job)) for row, job in ids.items() if job.endswith("]")}
+        singles = {row: int(task) for row, job in ids.items() if (task := job.partition("_")[2]).isdecimal()}
+        closed = set[int]().union(*(tasks for row, tasks in spans.items() if ended[row]))
+        dropped += [row for row, task in singles.items() if task in closed and not ended[row]]
+        if waiting := sorted((row for row in spans if not ended[row]), key=lambda row: len(spans[row])):
+            # A range only ever shrinks, so the smallest is the newest.
+            left = spans[waiting[0]] - closed - set(singles.values())
+            dropped += waiting[bool(left) :]
+            if left and left != spans[waiting[0]]:
+                renamed[waiting[0]] = f"{array['array_id'].iloc[0]}_[{written(left)}]"
+    jobs = jobs.assign(job_id=pd.Series(renamed, dtype="str").reindex(jobs.index).fillna(jobs["job_id"]))
+    return in_order(jobs.drop(index=dropped)) if dropped or renamed else jobs
 
 
 def news(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[int]":

@@ -12,6 +12,7 @@ import pandas as pd
 
 from jobrisk.features.arrays import Floats
 from jobrisk.features.table import complete, iso
+from jobrisk.features.task_ranges import task_count
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.fitted import Fit, FitRecord
 from jobrisk.models.runner import Runner, Track
@@ -24,7 +25,6 @@ from jobrisk.predictor.readers.logs import read_history, read_jobs
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
-from jobrisk.predictor.readers.values import tasks_in
 from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import Store
 from jobrisk.predictor.store.manifest import Manifest
@@ -103,7 +103,7 @@ class Predictor:
             clusters = cache.load_clusters(self._store.folder, manifest, users)
             timeline = Timeline(jobs, settings.policy, settings.clustering, clusters)
             risk = fit.model.risk(timeline, rows, np.full(len(rows), now))
-        return predictions(asked, risk).assign(tasks=np.fromiter(map(tasks_in, asked["job_id"]), np.int64))
+        return predictions(asked, risk).assign(tasks=np.fromiter(map(task_count, asked["job_id"]), np.int64))
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
         if self._loaded is None or self._loaded[0] != manifest.model_file:

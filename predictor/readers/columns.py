@@ -15,9 +15,9 @@ from jobrisk.predictor.readers.raw import RawLog, converted
 # After our own name, the first of these that a table has is used. Case, spaces and underscores do not
 # matter. Requests come before allocations, which are known only at the start.
 _SYNONYMS = {
-    "job_id": "id_job job_number job_num job_no JobIDRaw job id",
+    "job_id": "id_job slurm_job_id job_number job_num job_no JobIDRaw job id",
     "cluster": "cluster_name",
-    "array_id": "",
+    "array_id": "id_array_job",
     "user": "user_name owner job_owner login UID user_id id_user",
     "account": "account_name project project_name",
     "partition": "partition_name queue queue_name qname",
@@ -56,7 +56,6 @@ _UNITS = {
     "time_limit_h": ("time_limit_s", "h"),
     "time_limit": ("time_limit_s", ""),
 }
-_ALLOCATED = ("nnodes", "allocnodes", "ncpus", "alloccpus")
 _BARE_NUMBER = re.compile(r"^(\d[\d.,]*)$")
 _TABLE_HINT = f"A table needs {', '.join(REQUIRED)}. If it calls one otherwise, give --column OURS=THEIRS."
 
@@ -91,10 +90,9 @@ class Header:
                 raise JobriskError(
                     f"{source}: --column {ours} names a column that is not among {', '.join(self.names)}"
                 )
-        unusable = {*renames.values(), *(_ALLOCATED if "reqtres" in self.keys else ())}
         for ours, keys in _NAMES.items():
             taken = {_UNITS.get(name, (name,))[0] for name in self.positions}
-            key = next((key for key in keys if key in self.keys and key not in unusable), None)
+            key = next((key for key in keys if key in self.keys and key not in renames.values()), None)
             if key and _UNITS.get(ours, (ours,))[0] not in taken:
                 self.positions[ours] = self.keys.index(key)
                 # Slurm repeats a field that is asked for twice, and squeue calls two fields JOBID.
@@ -109,6 +107,8 @@ class Header:
             columns = slurm.from_database(columns)
         if "time_limit" in columns:
             self._require_unit(columns["time_limit"], field_names["time_limit_s"])
+        if not self.is_sacct and {"state", "exit_code"} <= columns.keys():
+            self._refuse_pbs_letters(columns["state"], columns["exit_code"])
         for name in _UNITS.keys() & columns.keys():
             ours, unit = _UNITS[name]
             columns[ours] = converted(columns.pop(name), partial(_BARE_NUMBER.sub, rf"\1{unit}"))
@@ -119,6 +119,13 @@ class Header:
         elif self.is_sacct:
             raw.field_names, raw.hint = slurm.SACCT_FIELDS | field_names, f"Export with: {slurm.SACCT_COMMAND}"
         return slurm.tidied(raw)
+
+    def _refuse_pbs_letters(self, states: "pd.Series[str]", exit_codes: "pd.Series[str]") -> None:
+        if exit_codes[(states == "F").fillna(False).to_numpy()].isin([0, "0"]).any():
+            raise JobriskError(
+                f"{self.source}: a job has state F and exit code 0. F is FAILED in Slurm but finished in PBS: "
+                "write states as words, or read PBS's own logs."
+            )
 
     def _require_unit(self, limits: "pd.Series[str]", name: str) -> None:
         text = limits.drop_duplicates().astype("str")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jobrisk.features.arrays import Ints
+from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.table import DTYPES
 from jobrisk.predictor.readers.columns import Header, plain
 from jobrisk.predictor.readers.raw import RawLog
@@ -29,14 +29,14 @@ def last_record(block: bytes) -> int:
     return len(block)
 
 
-def split(block: bytes, first_line: int, header: Header, delimiter: str) -> RawLog:
+def split(block: bytes, first_line: int, header: Header, delimiter: str, *, quoting: bool = True) -> RawLog:
     misshapen: dict[int, str] = {}
 
     def note(row: pyarrow.csv.InvalidRow) -> str:
         misshapen[row.number - 1] = row.text
         return "skip"
 
-    quoted = b'"' in block
+    quoted = quoting and b'"' in block
     if quoted and f'{delimiter} "'.encode() in block:
         block = _without_padding(block, delimiter)
     names = [str(at) for at in range(len(header.names))]
@@ -45,12 +45,20 @@ def split(block: bytes, first_line: int, header: Header, delimiter: str) -> RawL
         # Rows are numbered only when one thread reads them.
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + MOST_LINE_BYTES),
         pyarrow.csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=quoted, ignore_empty_lines=False, invalid_row_handler=note
+            delimiter=delimiter,
+            quote_char=quoted and '"',
+            newlines_in_values=quoted,
+            ignore_empty_lines=False,
+            invalid_row_handler=note,
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
     )
-    lines, lost = _line_numbers(table, misshapen, quoted=quoted)
-    frame = table.to_pandas().set_axis(lines + first_line)
+    swallowing = _swallowing(table, delimiter) if quoted else np.zeros(table.num_rows, dtype=bool)
+    if delimiter == "\t" and quoted and (swallowing.any() or any("\n" in text.strip() for text in misshapen.values())):
+        # Database shells write tabs and quote nothing.
+        return split(block, first_line, header, delimiter, quoting=False)
+    lines, lost = _line_numbers(table, misshapen, swallowing, quoted=quoted)
+    frame = table.to_pandas().set_axis(lines + first_line)[~swallowing]
     frame = frame[_holds_a_job(frame, header)]
     cells = {at: frame[str(at)] for at in header.positions.values()}
     cells |= {at: from_spreadsheet(cells[at]) for ours, at in header.positions.items() if DTYPES.get(ours) == "str"}
@@ -65,6 +73,15 @@ def _without_padding(block: bytes, delimiter: str) -> bytes:
     return re.sub(rb'(?:^|(?<=%s)) *("(?:[^"]|"")*+")' % edge, rb"\1", block, flags=re.MULTILINE)
 
 
+def _swallowing(table: pa.Table, delimiter: str) -> Bools:
+    """Rows in which a stray quote has made one cell of several lines' worth of fields."""
+    found = np.zeros(table.num_rows, dtype=bool)
+    for column in table.columns:
+        if (several_lines := pc.match_substring(column, "\n").to_numpy()).any():
+            found |= several_lines & (pc.count_substring(column, delimiter).to_numpy() >= table.num_columns - 1)
+    return found
+
+
 def _holds_a_job(frame: pd.DataFrame, header: Header) -> "pd.Series[bool]":
     """Not a blank row, nor the header of another export. One column finds the few rows worth a closer look."""
     at = header.positions.get("user", 0)
@@ -73,7 +90,9 @@ def _holds_a_job(frame: pd.DataFrame, header: Header) -> "pd.Series[bool]":
     return pd.Series(~frame.index.isin(suspects.index[np.array(blank, dtype=bool)]), frame.index)
 
 
-def _line_numbers(table: pa.Table, misshapen: dict[int, str], *, quoted: bool) -> tuple[Ints, list[int]]:
+def _line_numbers(
+    table: pa.Table, misshapen: dict[int, str], swallowing: Bools, *, quoted: bool
+) -> tuple[Ints, list[int]]:
     """From 0: where the good records begin, and every line that the bad ones take up."""
     good = np.ones(table.num_rows + len(misshapen), dtype=bool)
     good[list(misshapen)] = False
@@ -83,5 +102,6 @@ def _line_numbers(table: pa.Table, misshapen: dict[int, str], *, quoted: bool) -
         height[~good] = [text.rstrip("\n").count("\n") + 1 for text in misshapen.values()]
     first = height.cumsum() - height
     bad = [row for row, text in misshapen.items() if not NO_CONTENT.fullmatch(text)]
+    bad = sorted([*bad, *np.flatnonzero(good)[swallowing].tolist()])
     # An unclosed quote swallows the jobs below it, so each of its lines counts as lost.
     return first[good], [line for row in bad for line in range(first[row], first[row] + height[row])]

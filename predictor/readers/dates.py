@@ -39,6 +39,9 @@ def date_s(text: str, order: DateOrder | None) -> int | None:
             day, year, month = *((year, day) if len(day) == 4 else (day, year)), str(_MONTHS.index(name) + 1)
         elif len(words[0]) == 4:
             year, month, day = words
+            # 2026-01-2 is what is left of a date in a half-written line.
+            if len(day) < len(month) and month[0] == "0":
+                return None
         else:
             day, month, year = words
             day, month = (month, day) if order == "mdy" else (day, month)

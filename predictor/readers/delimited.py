@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jobrisk.features.errors import JobriskError
+from jobrisk.features.table import REQUIRED
 from jobrisk.predictor.readers import csv_records, sacct_fixed, sacct_records, slurm
 from jobrisk.predictor.readers.columns import KNOWN, Header, plain
 from jobrisk.predictor.readers.options import Reading
@@ -15,6 +16,7 @@ from jobrisk.predictor.readers.text import Text, last_line_where, valid_utf8
 _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _USUAL_DELIMITERS = (*_SPREADSHEET_DELIMITERS, "|", "\x1f")
 _LINES_ABOVE_HEADER = 50
+_WITHOUT_DIGITS = re.compile(rb"\n([^\d\n]{20,}+)(?=\n)")
 _XDMOD = (
     "JobID,JobIDRaw,Cluster,Partition,{}Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,ExitCode,State,"
     "NNodes,NCPUS,ReqCPUS,ReqMem,{}ReqTRES,AllocTRES,Timelimit,NodeList,JobName"
@@ -77,6 +79,8 @@ def _without_header(lines: list[str], orders: Sequence[list[str]], given: bool) 
 
 
 def _not_a_table(source: str, lines: list[str]) -> str:
+    if lines[0].startswith("Job Id:"):
+        return f"{source}: this is qstat's plain output. Export with: qstat -f -t -F json"
     if any(re.match(r"\s*JOBID\s", line) for line in lines):
         return (
             f"{source}: squeue's aligned output cuts names and lacks SUBMIT_TIME. Export with: {slurm.SQUEUE_COMMAND}"
@@ -85,6 +89,15 @@ def _not_a_table(source: str, lines: list[str]) -> str:
         f"{source}, line 1: no column name or log format that jobrisk knows. For sacct output without a header, give "
         f"--fields; for other column names, --column OURS=THEIRS; or export with: {slurm.SACCT_COMMAND}"
     )
+
+
+def _refuse_other_header(block: bytes, first: int, header: Header, source: str) -> None:
+    """Below the header of another export joined to this one, the columns would be shifted."""
+    for match in _WITHOUT_DIGITS.finditer(block):
+        recognised, _, names = _best_split(match[1].decode(), KNOWN)
+        if recognised >= len(REQUIRED) and list(map(plain, names)) != header.keys:
+            line = first + block.count(b"\n", 0, match.end())
+            raise JobriskError(f"{source}, line {line}: a second header has other columns. Give each export as a file.")
 
 
 def _batches(text: Text, header: Header, delimiter: str, lines: list[str], reading: Reading) -> Iterator[RawLog]:
@@ -103,6 +116,7 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
     yield csv_records.split(b"", 1, header, ",")
     for first, block in text.blocks(last_record):
         block = valid_utf8(block)
+        _refuse_other_header(block, first, header, text.source)
         requoted = block[:1] == b'"' or (delimiter in _SPREADSHEET_DELIMITERS and f'{delimiter}"'.encode() in block)
         if from_slurm and not (requoted and len(delimiter.encode()) == 1):
             yield unquoted.split(block, first, unfinished=text.unfinished_line is not None)

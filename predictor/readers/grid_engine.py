@@ -73,7 +73,8 @@ def _row(job: dict[str, str]) -> Row | None:
         "time_limit_s": str(limit_s),
         "submit": job["qsub_time"],
         "start": job["start_time"],
-        "end": job["end_time"],
+        # A job that could not be started has no times of its own.
+        "end": job["qsub_time"] if job["start_time"] == job["end_time"] == "0" else job["end_time"],
         "node_list": job["hostname"],
         "state": _state(job, limit_s, memory_bytes * slots, deleted=bool(given("deleted_by"))),
         "exit_code": job["exit_status"],
@@ -83,8 +84,10 @@ def _row(job: dict[str, str]) -> Row | None:
 
 def _state(job: dict[str, str], limit_s: int, memory_bytes: int, *, deleted: bool) -> str:
     failed, status = int(job["failed"]), int(job["exit_status"])
+    out_of_time = 0 < limit_s <= float(job["ru_wallclock"])
     if failed == 0 or failed in _AFTER_THE_JOB:
-        return "COMPLETED" if status == 0 else "CANCELLED" if deleted else "FAILED"
+        killed = "TIMEOUT" if out_of_time and status > 128 else "CANCELLED" if deleted else "FAILED"
+        return killed if status else "COMPLETED"
     if failed in _RESCHEDULED:
         return "REQUEUED"
     if failed in _HOST_FAULTS:
@@ -93,7 +96,7 @@ def _state(job: dict[str, str], limit_s: int, memory_bytes: int, *, deleted: boo
         return "FAILED"
     if deleted:
         return "CANCELLED"
-    if 0 < limit_s <= float(job["ru_wallclock"]):
+    if out_of_time:
         return "TIMEOUT"
     if 0 < memory_bytes <= float(job["maxvmem"]):
         return "OUT_OF_MEMORY"

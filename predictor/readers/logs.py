@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 import pyarrow as pa
@@ -69,13 +69,14 @@ class _Run:
         self.tables: list[pd.DataFrame] = []
         self.given = {"user"}
         self.tally = Tally()
+        self._carried: dict[str, Any] = {}
 
     def read_file(self, path: Path, *, alone: bool) -> None:
         source = name_of(path)
         with opened(path) as stream:
             if stream.peek(4).startswith(b"PAR1"):
                 self.take(source, "row", self._parquet(stream.read(), source))
-            elif (text := Text(source, stream)).head.strip():
+            elif (text := Text(source, stream, self._carried)).head.strip():
                 last_rejected = self.take(source, "line", formats.read(text, self._reading))
                 self.tally.half_written += text.unfinished_line in last_rejected
             elif alone:

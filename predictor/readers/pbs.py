@@ -20,8 +20,8 @@ _PRO = _BOTH | {
     -19: "CANCELLED",
 }
 _TORQUE = _BOTH | {-10: "OUT_OF_MEMORY", -11: "TIMEOUT", -12: "TIMEOUT"}
-_SIGNALLED = 256
-_TERMINATED, _KILLED = _SIGNALLED + 15, _SIGNALLED + 9
+_SHELL_SIGNALLED, _SIGNALLED = 128, 256
+_TERMINATED = _SIGNALLED + 15
 
 
 def identity(text: str) -> Row | None:
@@ -76,19 +76,17 @@ def _chunk_totals(select: str | None, node_spec: str | None) -> tuple[int, int, 
 
 
 def outcome(status: int, asked: Mapping[str, str], used: Mapping[str, str], *, pro: bool, deleted: bool) -> Row:
-    """Older versions kill a job at a limit with the same signal as qdel, so its usage has to tell."""
+    """Old versions, and Maui or Moab, end a job at its limit just as qdel does, so its usage has to tell."""
     if status <= 0:
         state = (_PRO if pro else _TORQUE).get(status, "FAILED") if status else "COMPLETED"
-    elif deleted:
-        state = "CANCELLED"
-    elif status not in (_TERMINATED, _KILLED):
+    elif status <= _SHELL_SIGNALLED and not deleted:
         state = "FAILED"
     elif 0 < _seconds(asked.get("walltime")) <= _seconds(used.get("walltime")):
         state = "TIMEOUT"
     elif any(0 < _megabytes(asked.get(kind)) <= _megabytes(used.get(kind)) for kind in ("mem", "vmem")):
         state = "OUT_OF_MEMORY"
     else:
-        state = "CANCELLED" if status == _TERMINATED else "FAILED"
+        state = "CANCELLED" if deleted or status == _TERMINATED else "FAILED"
     return {"state": state, "exit_code": str(status - 128 if status > _SIGNALLED else status)}
 
 

@@ -33,19 +33,29 @@ _PAIR = re.compile(rf" ({'|'.join(map(re.escape, sorted(_KEYS)))})=((?<=jobname=
 
 
 def read(text: Text) -> Iterator[RawLog]:
-    log = _Log()
-    yield from in_batches(text.lines(), log.row, "PBS accounting")
+    log = text.carried.setdefault("pbs", _Log())
+    known = set(log.queued)
+    yield from in_batches(_whole_lines(text), log.row, "PBS accounting")
     # Each of these was counted as skipped when its line was read.
-    for raw in in_batches(((0, row) for row in log.queued.values()), lambda row: row, "PBS accounting"):
+    waiting = ((0, row) for job, row in log.queued.items() if job not in known)
+    for raw in in_batches(waiting, lambda row: row, "PBS accounting"):
         raw.skipped = -len(raw.columns)
         yield raw
 
 
+def _whole_lines(text: Text) -> Iterator[tuple[int, str]]:
+    """The outcome comes last in a record, so what is left of a half-written one could give a wrong state."""
+    for number, line in text.lines():
+        cut = number == text.unfinished_line and ";E;" in line and not re.search(r"used.walltime=\d+:\d\d:\d\d", line)
+        yield number, "" if cut else line
+
+
 class _Log:
-    """A deletion names only the job, so it is matched with the job's other events in the same file."""
+    """A deletion names only the job, so it is matched with the job's earlier events."""
 
     def __init__(self) -> None:
         self.queued: dict[str, Row] = {}
+        self._requeued: dict[str, Row] = {}
         self._deleted: set[str] = set()
 
     def row(self, line: str) -> Row | None:
@@ -56,17 +66,20 @@ class _Log:
             if event == "D":
                 self._deleted.add(job)
             month, day, rest = stamp.split("/")
-            waiting = self.queued.pop(job, None)
+            waiting = self.queued.pop(job, None) or self._requeued.pop(job, None)
             return waiting and waiting | {"state": "CANCELLED", "end": f"{rest[:4]}-{month}-{day}{rest[4:]}"}
         fields = _fields(message)
         if "user" not in fields and event != "E":
             return None
         asked = {name: fields[key] for key, name in _ASKED.items() if key in fields}
         row = identity | pbs.request(asked) | _submission(fields)
+        self.queued.pop(job, None)
+        self._requeued.pop(job, None)
         if event == "Q":
             self.queued[job] = row | {"state": "PENDING"}
             return None
-        self.queued.pop(job, None)
+        if event == "R":
+            self._requeued[job] = dict(row)
         row |= {"start": fields.get("start"), "node_list": pbs.hosts(fields.get("exec_host")), "state": "RUNNING"}
         if event == "S":
             return row

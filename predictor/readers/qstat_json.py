@@ -42,8 +42,9 @@ def _row(member: tuple[str, Any]) -> Row | None:
     name, whole = member
     job, asked = _texts(whole), _texts(whole.get("Resource_List"))
     letter, identity = job["job_state"], pbs.identity(name)
-    if identity is None and _STATES.get(letter) == "PENDING" and "array_indices_submitted" in job:
-        identity = task_id(name.partition("[")[0], f"[{job['array_indices_submitted']}]")
+    waiting = job.get("array_indices_remaining") or (letter != "B" and job.get("array_indices_submitted"))
+    if identity is None and letter not in _FINISHED and waiting and waiting != "-":
+        identity, letter = task_id(name.partition("[")[0], f"[{waiting}]"), "M" if letter == "M" else "Q"
     # A job that moved to another server is that server's to report.
     if identity is None or letter == "M":
         return None

@@ -13,6 +13,7 @@ from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.text import Text, last_line_where, valid_utf8
 
 _MOST_LINES_PER_RECORD = 20
+_USELESS_IF_CUT = {"cluster", "tres", "gres", "mem_mb", "time_limit", "time_limit_min"}
 
 
 def rule_line(lines: list[str]) -> int | None:
@@ -40,13 +41,17 @@ def read(text: Text, rule: int, reading: Reading) -> Iterator[RawLog]:
             at: pa.array([valid_utf8(row[at]) for row in rows.values()], pa.large_string()).to_pandas().str.strip(" ")
             for at in header.positions.values()
         }
+        for ours in _USELESS_IF_CUT.intersection(header.positions):
+            whole = cells[header.positions[ours]].str.replace(r"^(\d+-\d\d:\d\d):?\d?\+$", r"\1", regex=True)
+            cells[header.positions[ours]] = whole.mask(whole.str.endswith("+"))
         raw = header.raw_log(cells, pd.Index(list(rows), dtype="int64"))
         raw.reject((line for line, match in matches.items() if not match), "does not line up with the header")
-        if "job_id" in raw.columns:
-            # Cut ids would make different jobs look like one.
-            cut = raw.columns["job_id"].str.fullmatch(r"[\d_]+\+")
-            raw.reject(raw.columns.index[cut], "field JobID is cut short: export with -P")
-            raw.columns = raw.columns[~cut]
+        # Cut short, these would make different jobs, or different users, look like one.
+        for ours in ("job_id", "user"):
+            if ours in raw.columns:
+                cut = raw.columns[ours].str.endswith("+")
+                raw.reject(raw.columns.index[cut], f"field {raw.field_names[ours]} is cut short: export with -P")
+                raw.columns = raw.columns[~cut]
         yield raw
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jobrisk.predictor.readers.raw import RawLog, converted
+from jobrisk.predictor.readers.values import UNKNOWN
 
 SACCT_COMMAND = (
     "sacct -a -X -D -P -S now-365days -o JobID,Cluster,User,Account,Partition,QOS,JobName,Submit,Start,End,"
@@ -27,7 +28,7 @@ _TRES = {"nodes": "node", "cpus": "cpu", "mem_mb": "mem"}
 _DATABASE_STATES = (
     "PENDING RUNNING SUSPENDED COMPLETED CANCELLED FAILED TIMEOUT NODE_FAIL PREEMPTED BOOT_FAIL DEADLINE OUT_OF_MEMORY"
 )
-_DATABASE_REQUEUED = "1024"
+_DATABASE_FLAGS = {0x400: "REQUEUED", 0x2000: "RESIZING", 0x80000: "REVOKED"}
 _DATABASE_NO_LIMIT = r"429496729[45]"
 
 
@@ -60,7 +61,11 @@ def from_database(columns: dict[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[
     """slurmdbd's job table numbers its states, counts limits in minutes, and flags memory in a high bit."""
     states = {str(number): state for number, state in enumerate(_DATABASE_STATES.split())}
     decoders: dict[str, Callable[[str], str]] = {
-        "state": lambda code: "REQUEUED" if code == _DATABASE_REQUEUED else states.get(code, code),
+        "state": lambda code: (
+            next((flag for bit, flag in _DATABASE_FLAGS.items() if int(code) & bit), None)
+            or states.get(str(int(code) & 0xFF), code)
+        ),
+        "array_id": lambda array: "" if array == "0" else array,
         "exit_code": from_wait_status,
         "time_limit": lambda limit: "" if re.fullmatch(_DATABASE_NO_LIMIT, limit) else f"{limit}min",
         "mem_mb": lambda size: f"{int(size) - 2**63}Mc" if int(size) >= 2**63 else size,
@@ -68,18 +73,23 @@ def from_database(columns: dict[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[
     for name in decoders.keys() & columns.keys():
         text = columns[name].astype("str").str.strip()
         columns[name] = text.replace(
-            {value: decoders[name](value) for value in text.dropna().unique() if value.isdigit()}
+            {value: decoders[name](value) for value in text.dropna().unique() if value.isdecimal()}
         )
     return columns
 
 
 def _without_steps(columns: pd.DataFrame) -> pd.DataFrame:
-    """A step (`7.batch`, `7.0`) has no user. A job whose id a spreadsheet wrote as 7.0 has one."""
-    dotted = columns["job_id"].astype("str").str.contains(".", regex=False)
+    """A step (`7.0`) has no user, or stands beside its job. A job whose id a spreadsheet wrote as 7.0 does not."""
+    ids = columns["job_id"].astype("str").str.strip()
+    dotted = ids.str.contains(".", regex=False).to_numpy()
     if "user" not in columns or not dotted.any():
         return columns
-    user = columns["user"].astype("str").str.strip()
-    return columns[~(dotted & (user.isna() | (user == "")))]
+    user = columns["user"].astype("str").str.strip().str.lower()
+    steps = dotted & (user.isna() | user.isin(UNKNOWN)).to_numpy()
+    if (doubtful := dotted & ~steps).any():
+        beside_job = ids[doubtful].str.replace(r"\.\d+$", "", regex=True).isin(ids[~dotted])
+        steps[doubtful] = beside_job | ids[doubtful].str.endswith((".batch", ".extern", ".interactive"))
+    return columns[~steps]
 
 
 def _array_ids(ids: "pd.Series[str]") -> "pd.Series[str]":
@@ -102,7 +112,9 @@ def _with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
         sizes["gpus"] = converted(both, _gpus_on_all_nodes)
     if "tres" in columns:
         tres = columns["tres"].astype("str").astype("category")
-        sizes["gpus"] = converted(tres, lambda text: text and _gpus(text))
+        # The database numbers its TRES (`1=4,2=4000`), and old versions count GPUs elsewhere.
+        in_tres = converted(tres, lambda text: _gpus(text) if text[:1].isalpha() else "")
+        sizes["gpus"] = in_tres.mask(in_tres.isin(["", "0"]), sizes["gpus"]) if "gpus" in sizes else in_tres
         for ours, name in _TRES.items():
             sizes[ours] = converted(tres, partial(_entry, name=name))
     for ours in sizes.keys() & set(columns):

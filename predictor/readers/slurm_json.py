@@ -1,10 +1,12 @@
 """`sacct --json` and `squeue --json`, from Slurm 21.08 on."""
 
+import re
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
+from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import FINAL_STATES
+from jobrisk.features.task_ranges import written
 from jobrisk.predictor.readers import slurm
 from jobrisk.predictor.readers.json_records import jobs_in
 from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
@@ -15,6 +17,9 @@ _NO_VALUE = (2**32 - 2, 2**32 - 1)
 
 
 def read(text: Text) -> Iterator[RawLog]:
+    failure = re.search(r'(?<!\\)"errors"\s*:\s*\[\s*(\{[^}]*)', text.head)
+    if failure and re.search(r'"jobs"\s*:\s*\[\s*\]', text.head):
+        raise JobriskError(f"{text.source}: the query failed, and listed no jobs: {' '.join(failure[1].split())[:200]}")
     return map(slurm.tidied, in_batches(jobs_in(text, "jobs"), _row, "Slurm job"))
 
 
@@ -82,14 +87,9 @@ def _task_range(array: dict[str, Any]) -> str | None:
     tasks = array.get("task")
     if not tasks or not tasks.startswith("0x"):
         return tasks or None
-    runs, first = [], 0
-    for bit, same in groupby(reversed(f"{int(tasks, 16):b}")):
-        length = len(list(same))
-        if bit == "1":
-            runs.append(f"{first}" if length == 1 else f"{first}-{first + length - 1}")
-        first += length
+    waiting = written(task for task, bit in enumerate(reversed(f"{int(tasks, 16):b}")) if bit == "1")
     throttle = array.get("limits", {}).get("max", {}).get("running", {}).get("tasks")
-    return ",".join(runs) + (f"%{throttle}" if throttle else "")
+    return waiting + (f"%{throttle}" if throttle else "")
 
 
 def _from_squeue(job: dict[str, Any]) -> dict[str, object]:

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, Any
 
 from jobrisk.features.errors import JobriskError
 
@@ -20,8 +20,10 @@ def valid_utf8(data: bytes) -> bytes:
 
 
 class Text:
-    def __init__(self, source: str, stream: IO[bytes]) -> None:
+    def __init__(self, source: str, stream: IO[bytes], carried: dict[str, Any]) -> None:
         self.source = source
+        self.carried = carried
+        """What a reader keeps from one file of a run to the next."""
         self._stream = stream
         head = stream.read(_HEAD_BYTES).removeprefix(_BOM)
         # Spreadsheets on a Mac may end lines with a carriage return alone.

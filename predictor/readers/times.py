@@ -54,6 +54,8 @@ class TimeReader:
             (found, local), given = _from_numbers(numbers(column)), numbers(column) > 0
         else:
             found, local, given = self._from_text(column.astype("str"), beside)
+        # Databases write their "no time", 0, as the first day of 1970.
+        given = given & (np.abs(found) > DAY)
         if (local := local & (found > 0) & (found < _LATEST)).any():
             found[local] = self._from_local(found[local], None if not_before is None else not_before[local])
         valid = (found >= _EARLIEST) & (found < _LATEST)

@@ -109,7 +109,12 @@ def memory_mb(text: str) -> int | None:
     """`4G`, `4GB`, `512b` or bare megabytes. Old Slurm's `c` or `n` (per CPU or node) is the caller's to apply."""
     match = re.fullmatch(r"([\d.,]+?) ?(?:([kmgtp])(?:i?b)?|(b))?([cn?]?)", text.lower())
     if not match or not any(match.groups()[1:]):
-        return None if text.lower() in _NO_LIMIT else _positive(_number(text))
+        if text.lower() in _NO_LIMIT:
+            return None
+        # No job asks for petabytes: such a number is in other units.
+        if _number(text) >= 2**30:
+            raise ValueError(text)
+        return _positive(_number(text))
     size = _with_unit(match[1]) * (1 if match[3] else _SCALE[match[2] or "m"]) / _SCALE["m"]
     # Some old versions print their per-CPU flag, bit 31, as if it were part of the size.
     return _positive(size) if size < 2**31 else None
@@ -128,9 +133,3 @@ def state(text: str) -> str:
     if whole and not words.endswith("+"):
         raise ValueError(text)
     return whole[0] if len(whole) == 1 else word
-
-
-def tasks_in(job_id: str) -> int:
-    """1, or for a range of array tasks such as `7_[1,4-20:2%5]`, how many it holds."""
-    ranges = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?(?::(\d{1,9}))?", job_id.partition("_[")[2].partition("%")[0])
-    return sum(len(range(int(first), int(last or first) + 1, int(step or 1) or 1)) for first, last, step in ranges) or 1

@@ -41,13 +41,32 @@ def test_ties_are_ordered_by_id_however_they_arrive():
         assert merge_records(jobs.sample(frac=1, random_state=seed))["job_id"].tolist() == ["9", "10", "11", "2", "3"]
 
 
-def test_a_pending_range_gives_way_to_its_tasks_but_not_to_earlier_ones():
-    def tasks(*ids):
-        return table(*({"job_id": task, "array_id": "7", "state": "PENDING"} for task in ids))
+@pytest.mark.parametrize(
+    ("first", "second", "merged"),
+    [
+        ("7_1 7_[2-4%1]", "7_1", "7_1 7_[2-4%1]"),
+        ("7_1 7_[2-4%1]", "7_2 7_[3-4%1]", "7_1 7_2 7_[3-4%1]"),
+        ("7_[1-9]", "7_1 7_5", "7_1 7_5 7_[2-4,6-9]"),
+        ("7_[1-2]", "7_1 7_2", "7_1 7_2"),
+        ("7_1 7_2 7_3", "7_[2-3]!", "7_1 7_[2-3]"),
+    ],
+)
+def test_each_array_task_is_kept_once(first, second, merged):
+    def tasks(ids, cluster):
+        """An id with ! has ended."""
+        rows = ({"job_id": task.rstrip("!"), "end": 9 if "!" in task else None} for task in ids.split())
+        return table(*(row | {"array_id": "7", "cluster": cluster} for row in rows))
 
-    first, second = tasks("7_1", "7_[2-4%1]"), tasks("7_2", "7_[3-4%1]")
-    assert merge_records(first)["job_id"].tolist() == ["7_1", "7_[2-4%1]"]
-    assert merge_records(first, second, first)["job_id"].tolist() == ["7_1", "7_2", "7_[3-4%1]"]
+    first, second = tasks(first, None), tasks(second, "north")
+    assert merge_records(first, second)["job_id"].tolist() == merged.split()
+    assert merge_records(merge_records(second, first), first)["job_id"].tolist() == merged.split()
+
+
+def test_a_rerun_with_the_same_submission_time_is_another_attempt():
+    rerun = table({"state": "COMPLETED", "start": 30, "end": 40})
+    merged = merge_records(ENDED, rerun)
+    assert merged[["job_id", "state"]].to_numpy().tolist() == [["1", "COMPLETED"], [f"1@{T0 + 10}", "FAILED"]]
+    pd.testing.assert_frame_equal(merge_records(merged, rerun, ENDED), merged)
 
 
 @pytest.mark.parametrize(

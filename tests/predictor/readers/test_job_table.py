@@ -88,6 +88,7 @@ def test_without_start_times_the_state_alone_labels_even_after_conversion(read, 
     [
         ("2026-01-31T09:00:00Z", "yesterday", "field submit should be a time such as .*, found 'yesterday'"),
         ("2026-01-31T09:00:00Z", "2026-02-30T09:00:00Z", "field submit should be a time"),
+        ("2026-01-31T09:00:00Z", "2026-01-3", "field submit should be a time"),
         ("2026-01-31T09:00:00Z", "", "field submit is empty"),
         ("2026-01-31T10:00:00Z", "2026-01-30T10:00:00Z", "field end is before"),
         ("2026-01-31T10:00:00Z", "", "field end is empty"),

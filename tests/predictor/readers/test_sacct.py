@@ -94,6 +94,8 @@ def test_joined_exports_with_crlf_and_blank_lines(read):
         ({"ReqTRES": "cpu=4,gres/gpu:a100=2,gres/gpu:v100=1,gres/gpumem=8"}, "gpus", 3),
         ({"ReqTRES": "cpu=4,mem=1G", "NCPUS": "128"}, "cpus", 4),
         ({"ReqGRES": "gpu:k80:2"}, "gpus", 2),
+        ({"ReqGRES": "gpu:2", "ReqTRES": "cpu=4,node=1"}, "gpus", 2),
+        ({"ReqTRES": "", "NCPUS": "8"}, "cpus", 8),
         ({"ReqNodes": "2K"}, "nodes", 2_048),
         ({"Timelimit": "30:00"}, "time_limit_s", 1_800),
         ({"Timelimit": "Partition_Limit"}, "time_limit_s", None),

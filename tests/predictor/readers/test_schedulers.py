@@ -168,3 +168,46 @@ def test_swf_unknowns_and_partial_runs(read):
     assert jobs["start"].isna().tolist() == [True, False]
     with pytest.raises(JobriskError, match="missing header line `; UnixStartTime"):
         read(write.swf([JOB]).replace("UnixStartTime", "Note"))
+
+
+def test_a_kill_at_the_limit_is_a_timeout_whoever_sends_it(read):
+    overdue = JOB | {"time_limit_s": 60}
+    by_moab = "01/31/2026 09:02:00;D;101.server;requestor=root@head\n" + write.pbs_line(overdue, status=271)
+    for log in (by_moab, write.pbs_line(overdue, status=143), write.sge_line(overdue, outcome=(0, 137))):
+        assert read(log)["state"].item() == "TIMEOUT"
+
+
+def test_a_pbs_deletion_finds_its_job_in_an_earlier_days_file_or_after_a_rerun(tmp_path):
+    (tmp_path / "20260131").write_text(write.pbs_line(JOB, "Q") + write.pbs_line(NEXT, "S") + write.pbs_line(NEXT, "R"))
+    (tmp_path / "20260201").write_text("".join(f"02/01/2026 09:00:00;D;{job}.server;\n" for job in (101, 102)))
+    assert read_jobs(tmp_path)["state"].tolist() == ["CANCELLED", "CANCELLED", "REQUEUED"]
+
+
+def test_a_pbs_record_cut_inside_its_status_gives_no_state(read):
+    whole = write.pbs_line(NEXT, status=271)
+    assert read(write.pbs_line(JOB) + whole[: whole.index("=271") + 2])["job_id"].tolist() == ["101"]
+
+
+def test_qstat_without_tasks_gives_the_range_still_waiting(read):
+    begun = write.qstat_job(JOB) | {"job_state": "B", "array_indices_remaining": "5-100"}
+    assert read(write.qstat_json([], {"7[].s": begun}))[["job_id", "state"]].to_numpy().tolist() == [
+        ["7_[5-100]", "PENDING"]
+    ]
+
+
+def test_a_grid_engine_job_that_could_not_start_is_kept(read):
+    job = read(write.sge_line(JOB | {"start": 0, "end": 0}, outcome=(28, 0))).iloc[0]
+    assert (job["state"], pd.isna(job["start"])) == ("FAILED", True)
+
+
+def test_values_cut_by_fixed_width_are_not_taken_as_whole(read, caplog):
+    log = write.sacct_fixed([JOB, NEXT | {"user": "christop+"}]).replace("  01:00:00", "14-00:00:+")
+    job = read(log.replace(write.tres(JOB), "billing=8+".rjust(len(write.tres(JOB)))))
+    assert job[["time_limit_s", "cpus"]].to_numpy().tolist() == [[14 * 86_400, 4]]
+    assert job["gpus"].isna().all()
+    assert "User is cut short" in caplog.text
+
+
+def test_a_failed_query_is_not_a_day_without_jobs(read):
+    with pytest.raises(JobriskError, match=r"the query failed.*Too wide"):
+        read('{"jobs": [], "errors": [{"description": "Too wide of a date range"}]}')

@@ -146,3 +146,34 @@ def test_the_report_counts_by_reason_with_example_lines(read, caplog):
     assert "Read 102 rows: 98 jobs kept, 4 rejected." in caplog.text
     assert "line 101: does not have the header's 5 fields (and 2 more, such as line 102, line 103)" in caplog.text
     assert "line 2: field submit should be a time" in caplog.text
+
+
+def test_stray_quotes_swallow_no_job_in_silence(read, caplog):
+    rows = [[str(n), "u", '"run' if n in (1, 3) else "run", "FAILED", "2026-01-31", "2026-02-01"] for n in range(99)]
+    tabs = "\n".join(map("\t".join, [["job_id", "user", "name", "state", "submit", "end"], *rows]))
+    assert read(tabs)["name"].tolist() == [row[2] for row in rows]
+    assert len(read(tabs.replace("\t", ","))) == 96
+    assert "line 3: does not have the header's 6 fields (and 2 more" in caplog.text
+
+
+@pytest.mark.parametrize("user", ["NA", "NULL", "u"])
+def test_steps_never_pass_for_their_job(read, user):
+    steps = "".join(f"1.{step},{user},COMPLETED,2026-01-31,2026-02-02\n" for step in ("batch", "0"))
+    assert read(SMALL.format("2026-01-31", "2026-02-01") + steps)["state"].tolist() == ["FAILED"]
+
+
+def test_joined_exports_with_other_columns_are_refused(read):
+    with pytest.raises(JobriskError, match="line 3: a second header has other columns"):
+        read(
+            SMALL.format("2026-01-31", "2026-02-01")
+            + "user,job_id,state,submit,end\n7,2,FAILED,2026-01-31,2026-02-01\n"
+        )
+
+
+def test_a_databases_zero_time_is_no_time(read):
+    assert read(SMALL.replace("FAILED", "RUNNING").format("2026-01-31", "1970-01-01 01:00:00"))["end"].isna().all()
+
+
+def test_pbs_letters_are_not_taken_for_slurms(read):
+    with pytest.raises(JobriskError, match="F is FAILED in Slurm but finished in PBS"):
+        read("job_id,user,job_state,submit,end,exit_status\n1,u,F,2026-01-31,2026-02-01,0\n")
