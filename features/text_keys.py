@@ -3,6 +3,8 @@
 import re
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # A letter after a digit tells a hash (3fa9c01) from a word and a number (cfd1024).
@@ -22,27 +24,32 @@ def patterns(texts: "pd.Series[str]") -> "pd.Series[str]":
     # The look-arounds need Python's slow engine, so only likely texts go through it.
     likely = texts.str.contains("[0-9a-f]{7}") & texts.str.contains(r"\d[a-f]|-[0-9a-f]{12}")
     texts = texts.mask(likely, texts[likely].str.replace(_RANDOM_PART, "0", regex=True))
-    texts = texts.str.replace(_NUMERIC_DATE, "0", regex=True).str.replace(_WORDY_DATE, r"\1#\2", regex=True)
-    return texts.str.replace(r"[\p{N}#]+", "#", regex=True)
+    texts = _replaced(_replaced(texts, _NUMERIC_DATE, "0"), _WORDY_DATE, r"\1#\2")
+    return _replaced(texts, r"[\p{N}#]+", "#")
 
 
 def letters(masked: "pd.Series[str]") -> "pd.Series[str]":
     """The letters of each pattern. One without letters, such as `#_#`, keeps its shape."""
-    only = masked.str.replace(r"[^\p{L}\p{M}]+", "", regex=True)
+    only = _replaced(masked, r"[^\p{L}\p{M}]+", "")
     return only.where(only != "", masked)
 
 
 def path_letters(paths: "pd.Series[str]") -> "pd.Series[str]":
     """The letters of each component, `#` for one with none: `/proj/2026/Run_1/` gives `/proj/#/run`."""
-    components = patterns(paths).str.replace(r"/+", "/", regex=True).str.rstrip("/")
-    marked = components.str.replace(r"/[^\p{L}\p{M}/]+", "/#", regex=True)
-    only = marked.str.replace(r"([\p{L}\p{M}])[^\p{L}\p{M}/]+", r"\1", regex=True)
-    return only.str.replace(r"#([\p{L}\p{M}])", r"\1", regex=True)
+    components = _replaced(patterns(paths), r"/+", "/").str.rstrip("/")
+    marked = _replaced(components, r"/[^\p{L}\p{M}/]+", "/#")
+    only = _replaced(marked, r"([\p{L}\p{M}])[^\p{L}\p{M}/]+", r"\1")
+    return _replaced(only, r"#([\p{L}\p{M}])", r"\1")
 
 
 def parents(paths: "pd.Series[str]") -> "pd.Series[str]":
-    return paths.str.replace(r"/?[^/]*$", "", regex=True)
+    return _replaced(paths, r"/?[^/]*$", "")
 
 
 def leaves(paths: "pd.Series[str]") -> "pd.Series[str]":
-    return paths.str.replace(r"^[^\x00]*/", "", regex=True)
+    return _replaced(paths, r"^[^\x00]*/", "")
+
+
+def _replaced(texts: "pd.Series[str]", pattern: str, replacement: str) -> "pd.Series[str]":
+    """By Arrow's engine, which knows the letters of every script."""
+    return pd.Series(pc.replace_substring_regex(pa.array(texts), pattern, replacement), texts.index, "str")

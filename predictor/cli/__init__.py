@@ -18,7 +18,7 @@ from jobrisk.predictor.safe_text import for_terminal
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # sys.stderr is looked up each time, because a progress bar replaces it while it runs.
-        print(for_terminal(record.getMessage()), file=sys.stderr)
+        print(for_terminal(record.getMessage()), file=sys.stderr, flush=True)
 
 
 class _Commands(click.Group):

@@ -83,9 +83,11 @@ def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[s
         parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
         if users is None:
             table = parquet.read(columns)
-        else:
-            table = parquet.read_row_groups(_row_groups(parquet, users), columns)
+        elif groups := _row_groups(parquet, users):
+            table = parquet.read_row_groups(groups, columns)
             table = table.filter(pc.is_in(table["user"], pa.array(users, table["user"].type)))
+        else:
+            table = parquet.schema_arrow.empty_table()
         frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
         return frame
 
