@@ -13,8 +13,7 @@ from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sacct_layout import Layout
 from jobrisk.predictor.readers.text import Text, last_line_where, valid_utf8
 
-_SPREADSHEET_DELIMITERS = (",", ";", "\t")
-_USUAL_DELIMITERS = (*_SPREADSHEET_DELIMITERS, "|", "\x1f")
+_USUAL_DELIMITERS = (",", ";", "\t", "|", "\x1f")
 _LINES_ABOVE_HEADER = 50
 _WITHOUT_DIGITS = re.compile(rb"\n([^\d\n]{20,}+)(?=\n)")
 _XDMOD = (
@@ -108,17 +107,20 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
     from_slurm = len(delimiter.encode()) > 1 or (chosen != "table" if chosen else from_slurm)
 
     def last_record(block: bytes) -> int:
-        return min(
-            csv_records.last_record(block), last_line_where(block, unquoted.is_record) if from_slurm else len(block)
-        )
+        return (from_slurm and last_line_where(block, unquoted.is_record)) or csv_records.last_record(block)
 
     # An empty batch first, so that a missing column is reported at once, and even if there are no rows.
     yield csv_records.split(b"", 1, header, ",")
     for first, block in text.blocks(last_record):
         block = valid_utf8(block)
         _refuse_other_header(block, first, header, text.source)
-        requoted = block[:1] == b'"' or (delimiter in _SPREADSHEET_DELIMITERS and f'{delimiter}"'.encode() in block)
-        if from_slurm and not (requoted and len(delimiter.encode()) == 1):
-            yield unquoted.split(block, first, unfinished=text.unfinished_line is not None)
-        else:
-            yield csv_records.split(block, first, header, delimiter)
+        requoted = len(delimiter.encode()) == 1 and (block[:1] == b'"' or f'{delimiter}"'.encode() in block)
+        ways = [csv_records.split(block, first, header, delimiter)] if requoted or not from_slurm else []
+        # A quote after a delimiter may also be part of a command or a comment.
+        if from_slurm and not (ways and _lost(ways[0]) == 0):
+            ways.append(unquoted.split(block, first, unfinished=text.unfinished_line is not None))
+        yield min(ways, key=_lost)
+
+
+def _lost(raw: RawLog) -> int:
+    return sum(len(rejection.lines) for rejection in raw.rejections)

@@ -126,3 +126,8 @@ def test_a_missing_field_gets_the_command_to_run(read):
 def test_an_unreadable_time_names_its_line_and_field(read):
     with pytest.raises(JobriskError, match=r"log, line 4: field End should be a time.*'soon'"):
         read(export({"JobName": "two\nlines"}, {"End": "soon"}, {"End": "soon"}))
+
+
+def test_quotes_in_a_comment_do_not_make_raw_output_csv(read):
+    jobs = [{"ReqTRES": "cpu=2,node=1", "AdminComment": '{"a":1,"b":2}'}] * 3
+    assert read(export(*jobs).replace("|", ","))["cpus"].tolist() == [2, 2, 2]
