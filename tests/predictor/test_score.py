@@ -158,3 +158,13 @@ def test_a_moment_before_all_history_scores_by_rates(store):
 def test_what_is_neither_a_path_nor_a_frame_is_refused(store, jobs):
     with pytest.raises(JobriskError, match="expected a path or a data frame"):
         Predictor(store).score(jobs)
+
+
+def test_an_unsaid_size_is_the_usual_one_not_a_missing_one(tmp_path):
+    site = blank_site(600, users=30)
+    site["cpus"] = pd.Series(8, site.index, "Int64").mask(site.index % 10 == 0)
+    predictor = Predictor.train(with_failures(site, np.where(site["cpus"].isna(), 0.95, 0.05)), tmp_path)
+    unsaid, usual = (
+        predictor.score(pd.DataFrame([{"user": "new"} | job]), now="2026-01-01") for job in ({}, {"cpus": 8})
+    )
+    pd.testing.assert_frame_equal(unsaid, usual)
