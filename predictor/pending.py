@@ -54,8 +54,9 @@ def _filled_in(jobs: pd.DataFrame, past: pd.DataFrame, said: list[str]) -> pd.Da
     """
     if not (unsaid := [name for name in _REQUEST if name not in said]):
         return jobs
-    # A size that is missing in a log can mean something, so one that is only unsaid starts as the usual one.
-    usual = {size: past[size].mode(dropna=False)[0] for size in SIZES if size in unsaid and len(past)}
+    # A gap in a log can mean something. What is only unsaid starts as the usual value, or as a new name.
+    usual = {name: past[name].mode(dropna=False)[0] for name in ("partition", *SIZES) if name in unsaid and len(past)}
+    usual |= {name: "(unsaid)" for name in ("name", "workdir") if name in unsaid and past[name].notna().any()}
     jobs = complete(jobs.assign(**usual))
     named = [name for name in ("name", "workdir") if name in said][:1]
     likenesses = [["job_id", "submit"], *([named] if named else [[size for size in SIZES if size in said], []])]
