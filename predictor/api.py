@@ -10,7 +10,7 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Floats
+from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.table import complete, iso
 from jobrisk.features.task_ranges import task_count
 from jobrisk.features.timeline import Timeline
@@ -91,13 +91,15 @@ class Predictor:
         pending = is_pending(given, moment)
         if not pending.all():
             _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(moment)}: not scored.")
-        return self._store.read(lambda manifest: self._score(manifest, given, moment)).set_axis(given.index[pending])
+        return self._store.read(lambda manifest: self._score(manifest, given, pending, moment)).set_axis(
+            given.index[pending]
+        )
 
-    def _score(self, manifest: Manifest, given: pd.DataFrame, now: int) -> pd.DataFrame:
+    def _score(self, manifest: Manifest, given: pd.DataFrame, pending: Bools, now: int) -> pd.DataFrame:
         settings, users = manifest.settings, sorted(given["user"].unique())
         fit = self._fit_serving_at(manifest, now)
         _say_if_rates_serve(fit.record)
-        jobs, rows, asked = among_history(given, self._store.history(manifest).context(users, now, now), now)
+        jobs, rows, asked = among_history(given, pending, self._store.history(manifest).context(users, now, now), now)
         risk: Floats = np.empty(0)
         if len(rows):
             clusters = cache.load_clusters(self._store.folder, manifest, users)

@@ -20,14 +20,16 @@ def is_pending(given: pd.DataFrame, now: int) -> Bools:
     return np.where(left_queue < NEVER, waiting_then, ~jobs["state"].isin([*UNDER_WAY, *FINAL_STATES]))
 
 
-def among_history(given: pd.DataFrame, history: pd.DataFrame, now: int) -> tuple[pd.DataFrame, Ints, pd.DataFrame]:
+def among_history(
+    given: pd.DataFrame, pending: Bools, history: pd.DataFrame, now: int
+) -> tuple[pd.DataFrame, Ints, pd.DataFrame]:
     """One job table of the history and the given jobs; the pending jobs' rows in it; and those jobs.
 
     The caller's word that a job is pending stands, whatever the history says. Given jobs that have
     started count as history.
     """
     given = given.reset_index(drop=True)
-    jobs, pending = complete(given), is_pending(given, now)
+    jobs = complete(given)
     jobs["job_id"] = jobs["job_id"].fillna(pd.Series(jobs.index + 1).astype("str"))
     unsubmitted = jobs["submit"].isna().to_numpy()
     past = history[seconds(history["submit"]) < now]

@@ -71,11 +71,15 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
         given |= {"fields": fields and fields.split(","), "columns": dict(column.split("=", 1) for column in columns)}
         command(reading=given, **options)
 
-    return functools.reduce(lambda command, option: option(command), reversed(_READING), gathering)
+    return _with_options(gathering, _READING)
 
 
 def settings(command: Command) -> Command:
-    for option in reversed(_SETTINGS):
+    return _with_options(command, _SETTINGS)
+
+
+def _with_options(command: Command, options: list[Any]) -> Command:
+    for option in reversed(options):
         command = option(command)
     return command
 

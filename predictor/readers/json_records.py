@@ -28,6 +28,12 @@ def jobs_in(text: Text, key: str) -> Iterator[tuple[int, tuple[str, Any]]]:
         raise JobriskError(f'{text.source}: this JSON has no "jobs". Expected the output of sacct, squeue or qstat.')
 
 
+def as_text(value: object) -> str:
+    """JSON can spell half a surrogate pair, which is not text."""
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 class _Scanner:
     def __init__(self, text: Text) -> None:
         self._text, self._decoder = text, codecs.getincrementaldecoder("utf-8")("replace")

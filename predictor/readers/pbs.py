@@ -32,6 +32,11 @@ def identity(text: str) -> Row | None:
     return None if match[2] == "" else task_id(match[1], match[2] or match[3])
 
 
+def account(named: str | None, project: str | None) -> str | None:
+    """The account, or else the project, unless that is only PBS Pro's stand-in for none."""
+    return named or (None if project == "_pbs_project_default" else project)
+
+
 def hosts(exec_host: str | None) -> str | None:
     """`a/0-3+a/4+b/0*8` gives `a,b`."""
     return exec_host and ",".join(dict.fromkeys(part.partition("/")[0] for part in exec_host.split("+")))

@@ -95,10 +95,9 @@ class _Log:
 
 def _submission(fields: dict[str, str]) -> Row:
     """ctime is when the job was made. qtime moves on with each queue that it is routed to."""
-    project = None if fields.get("project") == "_pbs_project_default" else fields.get("project")
     return {
         "user": fields["user"],
-        "account": fields.get("account") or project,
+        "account": pbs.account(fields.get("account"), fields.get("project")),
         "partition": fields.get("queue"),
         "name": fields.get("jobname"),
         "submit": fields.get("ctime") or fields.get("qtime"),

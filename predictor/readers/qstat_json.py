@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jobrisk.predictor.readers import pbs
-from jobrisk.predictor.readers.json_records import jobs_in
+from jobrisk.predictor.readers.json_records import as_text, jobs_in
 from jobrisk.predictor.readers.raw import RawLog, Row, in_batches, task_id
 from jobrisk.predictor.readers.text import Text
 
@@ -31,11 +31,7 @@ def _without_listed_arrays(members: Iterator[tuple[int, tuple[str, Any]]]) -> It
 
 
 def _texts(values: dict[str, Any] | None) -> dict[str, str]:
-    return {
-        key: str(value).encode(errors="replace").decode()
-        for key, value in (values or {}).items()
-        if not isinstance(value, dict)
-    }
+    return {key: as_text(value) for key, value in (values or {}).items() if not isinstance(value, dict)}
 
 
 def _row(member: tuple[str, Any]) -> Row | None:
@@ -51,8 +47,7 @@ def _row(member: tuple[str, Any]) -> Row | None:
     row = identity | pbs.request(asked)
     row |= {
         "user": job.get("euser") or job["Job_Owner"].partition("@")[0],
-        "account": job.get("Account_Name")
-        or (None if job.get("project") == "_pbs_project_default" else job.get("project")),
+        "account": pbs.account(job.get("Account_Name"), job.get("project")),
         "partition": job.get("queue"),
         "name": job.get("Job_Name"),
         "workdir": _texts(whole.get("Variable_List")).get("PBS_O_WORKDIR"),

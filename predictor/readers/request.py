@@ -2,14 +2,13 @@
 
 import getpass
 import os
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.predictor.readers import qsub, sbatch, values
+from jobrisk.predictor.readers import qsub, sbatch, slurm, values
 from jobrisk.predictor.readers.raw import task_id
 from jobrisk.predictor.readers.script import Option, directives, override, read_script
 
@@ -112,5 +111,4 @@ def _gpus(text: str) -> int:
 
 
 def _gres_gpus(text: str) -> int:
-    entries = (re.fullmatch(r"(?:gres[:/])?gpu(?::[^:]*?)??(?::(\d+))?", entry) for entry in text.split(","))
-    return sum(int(entry[1] or 1) for entry in entries if entry)
+    return int(slurm.gpus_in(text))

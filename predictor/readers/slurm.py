@@ -106,14 +106,14 @@ def _with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
         memory = columns["mem_per_cpu_or_node"].astype("str").str.strip()
         sizes["mem_mb"] = (memory + "n").where((columns["cpus"] == columns["nodes"]) & memory.str.match(r"\d"))
     if "gres" in columns:
-        sizes["gpus"] = converted(columns["gres"], _gpus)
+        sizes["gpus"] = converted(columns["gres"], gpus_in)
     if "gres_per_node" in columns and "nodes" in columns:
         both = columns["nodes"].astype("str") + " " + columns["gres_per_node"].astype("str")
         sizes["gpus"] = converted(both, _gpus_on_all_nodes)
     if "tres" in columns:
         tres = columns["tres"].astype("str").astype("category")
         # The database numbers its TRES (`1=4,2=4000`), and old versions count GPUs elsewhere.
-        in_tres = converted(tres, lambda text: _gpus(text) if text[:1].isalpha() else "")
+        in_tres = converted(tres, lambda text: gpus_in(text) if text[:1].isalpha() else "")
         sizes["gpus"] = in_tres.mask(in_tres.isin(["", "0"]), sizes["gpus"]) if "gpus" in sizes else in_tres
         for ours, name in _TRES.items():
             sizes[ours] = converted(tres, partial(_entry, name=name))
@@ -128,7 +128,7 @@ def _entry(tres: str, name: str) -> str:
     return match[1] if match else ""
 
 
-def _gpus(tres: str) -> str:
+def gpus_in(tres: str) -> str:
     """`gres/gpu=2` is the total; without it, the typed entries (`gres/gpu:a100=2`, `gpu:2`) add up to it."""
     typed = re.findall(r"(?:^|,)(?:gres[/:])?gpu(?::[^,=:]+?)??(?:[=:](\d{1,9}))?(?=,|$)", tres)
     return _entry(tres, "gres/gpu") or str(sum(int(count or 1) for count in typed))
@@ -136,7 +136,7 @@ def _gpus(tres: str) -> str:
 
 def _gpus_on_all_nodes(text: str) -> str:
     nodes, _, gres = text.partition(" ")
-    each = _gpus(gres.strip())
+    each = gpus_in(gres.strip())
     return str(int(nodes) * int(each)) if nodes.isdecimal() and each.isdecimal() else ""
 
 

@@ -8,7 +8,7 @@ from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import FINAL_STATES
 from jobrisk.features.task_ranges import written
 from jobrisk.predictor.readers import slurm
-from jobrisk.predictor.readers.json_records import jobs_in
+from jobrisk.predictor.readers.json_records import as_text, jobs_in
 from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
 from jobrisk.predictor.readers.text import Text
 
@@ -28,13 +28,7 @@ def _row(member: tuple[str, Any]) -> Row:
     values = _from_sacct(job) if "time" in job else _from_squeue(job)
     values |= {name: job.get(name) for name in ("cluster", "account", "partition", "qos", "name")}
     values["node_list"] = job.get("nodes") or "None assigned" if "nodes" in job else None
-    return {name: None if value is None else _text(value) for name, value in values.items()}
-
-
-def _text(value: object) -> str:
-    """JSON can spell half a surrogate pair, which is not text."""
-    text = str(value)
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return {name: None if value is None else as_text(value) for name, value in values.items()}
 
 
 def _number(value: Any) -> Any:
