@@ -26,6 +26,7 @@ def submissions(asked: Questions, group: str) -> Named:
             same = previous.of(codes) == codes[asked.rows]
             yield f"same_{kind}", np.where(previous.found & (codes[asked.rows] >= 0), same, np.nan)
     yield "submitted_hour", np.log1p(asked.past(timeline.submits, group, since=moments - HOUR).count)
+    yield "submitted_later", np.log1p(asked.past(timeline.submits, group, since=asked.submit + 1).count)
 
     recent, pending = asked.past(timeline.submits, group), np.zeros(len(moments))
     for back in range(NEIGHBOURS):

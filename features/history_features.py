@@ -4,24 +4,26 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jobrisk.features import activity_features
+from jobrisk.features import activity_features, outcome_features
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.outcome_features import Named, lately, rates, resubmission, retry_habits, runtimes, streaks
+from jobrisk.features.habit_features import habits
+from jobrisk.features.neighbour_features import neighbours
+from jobrisk.features.outcome_features import Named, lately, rare_kinds, rates, resubmission, runtimes, streaks, totals
 from jobrisk.features.questions import Questions
 from jobrisk.features.table import DAY, HOUR
 from jobrisk.features.timeline import Timeline
 
 Features: TypeAlias = dict[str, Floats]
 
-_WIDER = (rates, streaks, runtimes)
+_WIDER = (totals, rates, streaks, runtimes)
 _CLOSE = (*_WIDER, resubmission)
 _FROM_OUTCOMES = {
-    **dict.fromkeys(["user", "application"], (*_CLOSE, lately, retry_habits)),
+    **dict.fromkeys(["user", "application"], (*_CLOSE, lately, outcome_features.retry_habits, rare_kinds, habits)),
     **dict.fromkeys(["name", "dir", "request"], _CLOSE),
     **dict.fromkeys(["name_pattern", "name_cluster", "path_cluster", "parent", "grandparent"], _WIDER),
     **dict.fromkeys(["cpus", "limit"], _WIDER),
-    **dict.fromkeys(["account", "partition", "shape"], (rates,)),
-    "site": (rates, lately),
+    **dict.fromkeys(["account", "partition", "shape"], (totals,)),
+    "site": (totals, rates, lately, rare_kinds),
 }
 _WITH_ACTIVITY = ("user", "application", "name", "dir", "request")
 
@@ -39,7 +41,7 @@ def features_at(timeline: Timeline, rows: Ints, moments: Ints) -> Features:
             for name, values in _history(asked, group):
                 features[f"{group}.{name}"] = column = values.astype(np.float32)
                 column[absent] = np.nan
-    return features
+    return features | {f"similar.{name}": values.astype(np.float32) for name, values in neighbours(asked)}
 
 
 def _request(asked: Questions) -> Named:
@@ -48,6 +50,9 @@ def _request(asked: Questions) -> Named:
     yield "mem_per_cpu", size["mem_mb"] - size["cpus"]
     yield "in_array", asked.timeline.in_array[asked.rows].astype(float)
     yield "hour", asked.submit % DAY / HOUR
+    setting, in_sight = asked.timeline.circumstances, asked.submit >= asked.user_floor
+    yield "user.unfinished_at_submit", np.where(in_sight, setting.unfinished[asked.rows], np.nan)
+    yield "application.outcome_at_submit", np.where(in_sight, setting.last_outcome[asked.rows], np.nan)
     yield "waited", np.log1p(asked.moments - asked.submit)
 
 

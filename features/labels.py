@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Floats
+from jobrisk.features.arrays import Floats, Ints
 from jobrisk.features.errors import ArgumentError
 
 FINAL_STATES = (
@@ -24,6 +24,13 @@ FINAL_STATES = (
     "SPECIAL_EXIT",
     "TIMEOUT",
 )
+KINDS = ("timeout", "out_of_memory", "node_fail", "error")
+_KIND_OF = {"TIMEOUT": 0, "OUT_OF_MEMORY": 1, "NODE_FAIL": 2, "BOOT_FAIL": 2}
+
+
+def kinds(jobs: pd.DataFrame) -> Ints:
+    """Each job's place in KINDS, should its state count as a failure."""
+    return np.select([jobs["state"] == state for state in _KIND_OF], list(_KIND_OF.values()), KINDS.index("error"))
 
 
 @dataclass(frozen=True)

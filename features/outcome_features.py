@@ -19,20 +19,26 @@ def share(part: Ints, whole: Ints) -> Floats:
     return (part + 0.05) / (whole + 0.25)
 
 
-def _fail_rate(past: Past, newest: int | None = None) -> Floats:
+def fail_rate(past: Past, newest: int | None = None) -> Floats:
     return share(past.total("failed", newest), past.total("labelled", newest))
+
+
+def totals(asked: Questions, group: str, past: Past) -> Named:
+    yield "ended", np.log1p(past.count)
+    yield "fail_rate_all", fail_rate(past)
+    yield "timeout_rate_all", share(past.total("timed_out"), past.total("labelled"))
+
+
+def rare_kinds(asked: Questions, group: str, past: Past) -> Named:
+    for kind in ("out_of_memory", "node_fail"):
+        yield f"{kind}_rate_64", past.total(kind, 64) / 64
 
 
 def rates(asked: Questions, group: str, past: Past) -> Named:
     timeline, last = asked.timeline, past.last()
-    yield "ended", np.log1p(past.count)
-    for newest in (4, 16, 64, None):
-        yield f"fail_rate_{newest or 'all'}", _fail_rate(past, newest)
-    for newest in (8, None):
-        yield (
-            f"timeout_rate_{newest or 'all'}",
-            share(past.total("timed_out", newest), past.total("labelled", newest)),
-        )
+    for newest in (4, 16, 64):
+        yield f"fail_rate_{newest}", fail_rate(past, newest)
+    yield "timeout_rate_8", share(past.total("timed_out", 8), past.total("labelled", 8))
     yield "last_outcome", last.of(timeline.outcome)
     yield "since_end", np.log1p(asked.moments - last.of(timeline.end))
 
@@ -61,14 +67,14 @@ def lately(asked: Questions, group: str, past: Past) -> Named:
     for name, since in spans.items():
         span = asked.past(asked.timeline.ends, group, since=since)
         yield f"ended_{name}", np.log1p(span.count)
-        yield f"fail_rate_{name}", _fail_rate(span)
+        yield f"fail_rate_{name}", fail_rate(span)
 
 
 def resubmission(asked: Questions, group: str, past: Past) -> Named:
     """How the last jobs ended, how soon this one followed, and what was changed in it."""
     timeline, last, success = asked.timeline, past.last(), past.last("succeeded")
     newest = np.minimum(past.count, 8)
-    yield "fail_rate_2", _fail_rate(past, 2)
+    yield "fail_rate_2", fail_rate(past, 2)
     yield "cancel_rate_8", share(newest - past.total("labelled", 8), newest)
     yield "last_timed_out", last.of(timeline.marks["timed_out"])
     yield "last_exit_code", np.log1p(np.abs(last.of(timeline.exit_code)))

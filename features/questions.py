@@ -24,17 +24,18 @@ class Questions:
         self.submit = timeline.submit[rows]
         self._stream: tuple[tuple[Events, str], Stream] | None = None
         self._ranks: dict[tuple[Events, bool], tuple[Ints, Ints]] = {}
-        ended, times = timeline.ends.before(moments), np.append(0, timeline.ends.times)
+        ended = timeline.ends.before(moments)
         own = Past(self._stream_of(timeline.ends, "user"), timeline.codes("user")[rows], 0, ended)
         oldest = own.last(back=USER_LOOKBACK_JOBS - 1)
-        self._user_floor = np.maximum(timeline.end[oldest.rows] * oldest.found, times[ended] - USER_LOOKBACK_S)
-        self._site_floor = times[np.maximum(ended - SITE_LOOKBACK_JOBS + 1, 0)]
+        by_age = timeline.site_floor(moments, 1) - USER_LOOKBACK_S
+        self.user_floor = np.maximum(timeline.end[oldest.rows] * oldest.found, by_age)
+        self._site_floor = timeline.site_floor(moments, SITE_LOOKBACK_JOBS)
 
     def past(self, events: Events, group: str, *, since: Ints | None = None, until: Ints | None = None) -> Past:
         """The visible events of each job's group. `since` and `until` can only narrow them."""
         shared = group in SHARED
         if (events, shared) not in self._ranks:
-            floor = self._site_floor if shared else self._user_floor
+            floor = self._site_floor if shared else self.user_floor
             self._ranks[events, shared] = events.before(floor), events.before(self.moments)
         low, high = self._ranks[events, shared]
         low = low if since is None else np.maximum(low, events.before(since))

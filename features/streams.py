@@ -84,3 +84,9 @@ class Past:
         position = self._high - back if mark is None else self._stream.latest(mark)[self._high]
         found = position > self._low
         return Pick(self._stream.rows[position * found], found, self._high - np.maximum(position, self._low))
+
+    def newest(self, count: int, questions: slice = slice(None)) -> tuple[Ints, Bools]:
+        """A row for each question: the jobs of its last `count` events, newest first, and which of them exist."""
+        positions = self._high[questions, None] - np.arange(count)
+        found = positions > self._low[questions, None]
+        return self._stream.rows[positions * found], found

@@ -1,45 +1,23 @@
-"""The algorithms that compete."""
+"""The classifiers that compete."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-import lightgbm
 import numpy as np
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from jobrisk.features.arrays import Floats
+from jobrisk.models.boosting import Boosted
 from jobrisk.models.examples import Batch
-from jobrisk.models.fitted import Classifier
-
-# Regularised hard: a job log has far fewer independent cases than rows.
-_BOOSTING = {
-    "objective": "binary",
-    "learning_rate": 0.05,
-    "num_leaves": 31,
-    "feature_fraction": 0.15,
-    "lambda_l2": 20,
-    "extra_trees": True,
-    "max_bin": 63,
-    "deterministic": True,
-    "force_col_wise": True,
-    "num_threads": 1,
-    "verbosity": -1,
-}
-_ROUNDS = 250
 
 
-class Boosted:
-    def __init__(self, batch: Batch) -> None:
-        settings = _BOOSTING | {"min_data_in_leaf": int(np.clip(len(batch.labels) // 50, 5, 40))}
-        self._booster = lightgbm.train(
-            settings, lightgbm.Dataset(batch.matrix, batch.labels, weight=batch.weights), _ROUNDS
-        )
-
-    def risk(self, matrix: Floats) -> Floats:
-        return np.asarray(self._booster.predict(matrix, num_threads=1))
+class Classifier(Protocol):
+    def predict(self, matrix: Floats) -> Floats: ...
 
 
 class Trees:
@@ -52,14 +30,64 @@ class Trees:
     def _filled(self, matrix: Floats) -> Floats:
         return np.where(np.isnan(matrix), self._gap, matrix)
 
-    def risk(self, matrix: Floats) -> Floats:
+    def predict(self, matrix: Floats) -> Floats:
         return np.asarray(self._estimator.predict_proba(self._filled(matrix)) @ self._estimator.classes_)
 
 
+class Network:
+    """One hidden layer. It adds up many weak signs, which trees do badly, and its errors differ from theirs."""
+
+    _STAGES, _STAGE_ROWS, _BATCH_ROWS = 24, 8_192, 256
+    _DROPPED_SHARE = 0.3
+
+    def __init__(self, batch: Batch) -> None:
+        known = np.ma.masked_invalid(batch.matrix[:: len(batch.matrix) // 10_000 + 1])
+        self._mean, spread = (np.float32(each.filled(0)) for each in (known.mean(0), known.std(0)))
+        self._spread = np.where(spread > 1e-4, spread, np.float32(np.inf))
+        inputs, jobs, random = self._scaled(batch.matrix), len(batch.labels), np.random.default_rng(0)
+        rows = int(np.clip(0.6 * jobs, 4 * self._BATCH_ROWS, self._STAGE_ROWS))
+        kept = (random.random((rows, inputs.shape[1]), np.float32) > self._DROPPED_SHARE) / np.float32(
+            1 - self._DROPPED_SHARE
+        )
+        penalty = 100 * self._BATCH_ROWS / np.clip(jobs, 2_000, 20_000)
+        self._network = network = MLPClassifier(
+            (64,), alpha=penalty, batch_size=self._BATCH_ROWS, learning_rate_init=0.0015, shuffle=False, random_state=0
+        )
+        # A short training would not reach a rare class's rate by itself. The first call only makes the layers.
+        rate = np.clip(np.average(batch.labels, weights=batch.weights), 1e-3, 1 - 1e-3)
+        network.partial_fit(kept[: self._BATCH_ROWS] * 0, np.zeros(self._BATCH_ROWS), classes=[0, 1])
+        network.intercepts_[1][:] = np.log(rate / (1 - rate))
+        stages = []
+        for _ in range(self._STAGES):
+            drawn = random.choice(jobs, rows, p=batch.weights / batch.weights.sum())
+            network.partial_fit(inputs[drawn] * kept, batch.labels[drawn])
+            stages.append([values.copy() for values in network.coefs_ + network.intercepts_])
+        # The mean of the later stages is steadier than the last.
+        means = [np.mean(values, axis=0) for values in zip(*stages[self._STAGES // 3 :], strict=True)]
+        network.coefs_, network.intercepts_ = means[:2], means[2:]
+
+    def _scaled(self, matrix: Floats) -> Floats:
+        return np.asarray(np.nan_to_num(np.clip((matrix - self._mean) / self._spread, -4, 4), copy=False))
+
+    def predict(self, matrix: Floats) -> Floats:
+        # The last digits of a matrix product depend on how many jobs are scored together.
+        return np.asarray(self._network.predict_proba(self._scaled(matrix).astype(np.float64))[:, 1].round(9))
+
+
+@dataclass(frozen=True)
+class Blend:
+    members: Sequence[Classifier]
+
+    def predict(self, matrix: Floats) -> Floats:
+        return np.asarray(np.mean([member.predict(matrix) for member in self.members], axis=0))
+
+
 ALGORITHMS: dict[str, Callable[[Batch], Classifier]] = {
-    "lightgbm": Boosted,
-    "extra_trees": partial(Trees, ExtraTreesClassifier(50, min_samples_leaf=5, random_state=0)),
-    "random_forest": partial(Trees, RandomForestClassifier(40, min_samples_leaf=10, max_samples=0.5, random_state=0)),
+    "lightgbm": partial(Boosted, rounds=180, objective="binary", learning_rate=0.065),
+    "network": Network,
+    "extra_trees": partial(Trees, ExtraTreesClassifier(40, min_samples_leaf=5, random_state=0)),
+    "random_forest": partial(Trees, RandomForestClassifier(30, min_samples_leaf=10, max_samples=0.5, random_state=0)),
     "decision_tree": partial(Trees, DecisionTreeClassifier(max_depth=6, min_samples_leaf=20, random_state=0)),
 }
-"""The first is the favourite: the others must clearly beat it."""
+CANDIDATES = {"blend": ("lightgbm", "network")} | {name: (name,) for name in ALGORITHMS if name != "network"}
+"""The algorithms whose mean each candidate is. The first is the favourite: the others must clearly beat it."""

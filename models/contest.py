@@ -1,6 +1,6 @@
 """Candidates compete on the newest outcomes, which none of them was fitted on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,31 +11,23 @@ from jobrisk.features.timeline import Timeline
 from jobrisk.models.calibration import Calibration
 from jobrisk.models.sampling import Sample
 
-HELD_OUT_SHARE = 0.2
-MOST_HELD_OUT = 40_000
 MARGIN_STANDARD_ERRORS = 2.0
 
 
-def split_point(timeline: Timeline, pool: Sample) -> int:
-    """Where the held-out jobs begin. At least half of each class is left to learn from."""
-    failed = timeline.failed[pool.rows]
-    medians = [int(np.median(np.flatnonzero(of_class))) + 1 for of_class in (failed, ~failed)]
-    return max(len(pool) - min(int(HELD_OUT_SHARE * len(pool)), MOST_HELD_OUT), *medians)
-
-
 class Judge:
-    """Scores predictions of held-out jobs by the Brier score, which rewards honest probabilities."""
+    """Scores predictions of held-out jobs. The default loss is the Brier score, which rewards honest probabilities."""
 
-    def __init__(self, timeline: Timeline, held_out: Sample) -> None:
+    def __init__(self, timeline: Timeline, held_out: Sample, losses: Callable[[Floats], Floats] | None = None) -> None:
         rows = held_out.rows
         self._labels = timeline.label[rows]
+        self._losses = losses or (lambda risk: (risk - self._labels) ** 2)
         self._weights = held_out.weights
         self._shares = held_out.weights / held_out.weights.sum()
         user_day = combined(timeline.groups["user"][rows], (timeline.submit[rows] // DAY).astype(np.uint64))
         self._blocks = pd.factorize(user_day)[0]
 
-    def brier(self, risk: Floats) -> float:
-        return float(np.sum(self._shares * (risk - self._labels) ** 2))
+    def loss(self, predicted: Floats) -> float:
+        return float(np.sum(self._shares * self._losses(predicted)))
 
     def winner(self, risks: Sequence[Floats]) -> int:
         """The best of those that clearly beat the first, or else the first.
@@ -43,7 +35,7 @@ class Judge:
         Without a margin, the luckiest of many would often serve in place of the best.
         """
         clear = [at for at in range(1, len(risks)) if self._clearly_better(risks[at], risks[0])]
-        return min(clear, key=lambda at: self.brier(risks[at]), default=0)
+        return min(clear, key=lambda at: self.loss(risks[at]), default=0)
 
     def calibration(self, risk: Floats) -> Calibration:
         """The correction that the held-out jobs call for. One that could be chance would only add error."""
@@ -51,7 +43,7 @@ class Judge:
         return fitted if self._clearly_better(fitted(risk), risk) else Calibration()
 
     def _clearly_better(self, risk: Floats, than: Floats) -> bool:
-        gains = (than - self._labels) ** 2 - (risk - self._labels) ** 2
+        gains = self._losses(than) - self._losses(risk)
         gain = np.sum(self._shares * gains)
         # One user's jobs of one day are not independent, so the error is at least that of such blocks.
         deviations = self._shares * (gains - gain)

@@ -1,15 +1,37 @@
-"""Feature matrices for the sampled jobs, and no others."""
+"""Jobs with their features, and those features as a matrix."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from jobrisk.features.arrays import Floats, Ints, uniform
+from jobrisk.features.arrays import Bools, Floats, Ints, uniform
 from jobrisk.features.history_features import Features, features_at
+from jobrisk.features.questions import Questions
 from jobrisk.features.table import NEVER
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.sampling import Sample
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Jobs, each at a moment, with what was known about them then."""
+
+    timeline: Timeline
+    rows: Ints
+    moments: Ints
+    features: Features
+
+    @classmethod
+    def at(cls, timeline: Timeline, rows: Ints, moments: Ints) -> "Cases":
+        return cls(timeline, rows, moments, features_at(timeline, rows, moments))
+
+    def __getitem__(self, which: Ints | Bools) -> "Cases":
+        features = {name: values[which] for name, values in self.features.items()}
+        return Cases(self.timeline, self.rows[which], self.moments[which], features)
+
+    def questions(self) -> Questions:
+        return Questions(self.timeline, self.rows, self.moments)
 
 
 @dataclass(frozen=True)
@@ -36,7 +58,8 @@ class Columns:
         matrix = np.empty((len(self.stand_ins), len(features["waited"])), dtype=np.float32)
         for column, (name, stand_in) in zip(matrix, self.stand_ins.items(), strict=True):
             column[:] = features.get(name, np.nan)
-            column[np.isnan(column)] = stand_in
+            if not np.isnan(stand_in):
+                column[np.isnan(column)] = stand_in
         return np.ascontiguousarray(matrix.T)
 
 
@@ -48,17 +71,20 @@ class Batch:
 
 
 class Examples:
-    """The features of every job in some samples, computed once."""
+    """The features of every job in some samples, computed once. `ignored` is for ablations."""
 
-    def __init__(self, timeline: Timeline, samples: Iterable[Sample]) -> None:
+    def __init__(self, timeline: Timeline, samples: Iterable[Sample], ignored: Callable[[str], bool]) -> None:
         self.timeline = timeline
-        self._rows = np.unique(np.concatenate([sample.rows for sample in samples]))
-        features = features_at(timeline, self._rows, _training_moments(timeline, self._rows))
-        self.columns = Columns.usable_in(features)
-        self._matrix = self.columns.matrix(features)
+        rows = np.unique(np.concatenate([sample.rows for sample in samples]))
+        self._cases = Cases.at(timeline, rows, _training_moments(timeline, rows))
+        self.columns = Columns.usable_in({name: v for name, v in self._cases.features.items() if not ignored(name)})
+        self._matrix = self.columns.matrix(self._cases.features)
+
+    def cases(self, sample: Sample) -> Cases:
+        return self._cases[np.searchsorted(self._cases.rows, sample.rows)]
 
     def batch(self, sample: Sample) -> Batch:
-        matrix = self._matrix[np.searchsorted(self._rows, sample.rows)]
+        matrix = self._matrix[np.searchsorted(self._cases.rows, sample.rows)]
         return Batch(matrix, self.timeline.label[sample.rows], sample.weights)
 
 

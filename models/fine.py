@@ -8,7 +8,7 @@ from jobrisk.features.timeline import Timeline
 from jobrisk.models.candidates import ALGORITHMS
 from jobrisk.models.contest import Judge
 from jobrisk.models.examples import Examples
-from jobrisk.models.fitted import Calibrated, Specialist
+from jobrisk.models.failure import Calibrated, Specialist
 from jobrisk.models.runner import Runner
 from jobrisk.models.sampling import Sample
 from jobrisk.models.schedule import enough_to_fit
@@ -28,7 +28,7 @@ def fit_specialists(
 
     def trial(owner: tuple[str, int]) -> list[Floats]:
         train, test = (examples.batch(sample[theirs(sample, owner)]) for sample in (earlier, held_out))
-        return [fit(train).risk(test.matrix) for fit in ALGORITHMS.values()]
+        return [fit(train).predict(test.matrix) for fit in ALGORITHMS.values()]
 
     owners = _eligible(timeline, earlier, held_out)
     for owner, risks in zip(owners, runner.map(trial, owners, "Trying users' own models"), strict=True):

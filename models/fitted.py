@@ -1,95 +1,55 @@
-"""A window's model, and the record of how it was chosen."""
+"""A window's models, and the prediction columns that they give."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Protocol
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.history_features import features_at
-from jobrisk.features.table import iso
-from jobrisk.features.timeline import Timeline
-from jobrisk.models.calibration import Calibration
-from jobrisk.models.examples import Columns
+from jobrisk.features.labels import KINDS
+from jobrisk.features.queue_features import Queue
+from jobrisk.models.examples import Cases
 from jobrisk.models.rates import SmoothedRates
+from jobrisk.models.records import FitRecord
 
-_ROWS_AT_ONCE = 100_000
+if TYPE_CHECKING:
+    from jobrisk.models.failure import FailureModel
+    from jobrisk.models.runtime import RuntimeModel
+    from jobrisk.models.wait import WaitModel
 
-
-@dataclass(frozen=True)
-class Candidate:
-    algorithm: str
-    train_days: float | None
-    """None for all history."""
-    jobs: int
-    brier: float
-    won: bool
-
-    def __str__(self) -> str:
-        return self.algorithm if self.train_days is None else f"{self.algorithm}, {self.train_days:g} days"
+Predicted: TypeAlias = dict[str, Floats]
+KIND_COLUMNS = [f"p_{kind}" for kind in KINDS]
+_ROWS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
-class FitRecord:
-    start: int
-    outcomes: int
-    failures: int
-    threshold: float = 0.5
-    held_out: int = 0
-    candidates: tuple[Candidate, ...] = ()
-    """Empty where smoothed rates serve."""
-    specialists: int = 0
+class Models:
+    """One is None if its target was not asked for."""
 
-    @property
-    def winner(self) -> str:
-        return next((str(candidate) for candidate in self.candidates if candidate.won), "smoothed rates")
+    failure: "FailureModel | SmoothedRates | None"
+    runtime: "RuntimeModel | None"
+    wait: "WaitModel | None"
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"start": iso(self.start), "winner": self.winner}
-
-
-class Classifier(Protocol):
-    def risk(self, matrix: Floats) -> Floats: ...
-
-
-@dataclass(frozen=True)
-class Calibrated:
-    classifier: Classifier
-    calibration: Calibration
-
-    def risk(self, matrix: Floats) -> Floats:
-        return self.calibration(self.classifier.risk(matrix))
-
-
-@dataclass(frozen=True)
-class Specialist:
-    """A model for the jobs of one user or application."""
-
-    kind: str
-    group: int
-    model: Calibrated
-
-
-@dataclass(frozen=True)
-class FailureModel:
-    columns: Columns
-    general: Calibrated
-    specialists: list[Specialist] = field(default_factory=list)
-    """Where two apply to a job, the later one serves."""
-
-    def risk(self, timeline: Timeline, rows: Ints, moments: Ints) -> Floats:
-        risk = np.empty(len(rows))
+    def in_parts(self, queue: Queue, rows: Ints, moments: Ints) -> Iterator[tuple[Cases, Predicted]]:
+        """The predictions, a bounded number at a time, with the cases that they were made from."""
+        waits = self.wait.bounds(queue, rows, moments) if self.wait and len(rows) else None
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(first, first + _ROWS_AT_ONCE)
-            matrix = self.columns.matrix(features_at(timeline, rows[part], moments[part]))
-            risk[part] = self.general.risk(matrix)
-            for specialist in self.specialists:
-                if (theirs := timeline.groups[specialist.kind][rows[part]] == specialist.group).any():
-                    risk[part][theirs] = specialist.model.risk(matrix[theirs])
-        return risk
+            columns: Predicted = {}
+            asked = queue.timeline, rows[part], moments[part]
+            cases = Cases.at(*asked) if self.failure or self.runtime else Cases(*asked, {})
+            if self.failure:
+                risks = self.failure.risks(cases)
+                columns |= {"p_fail": np.minimum(risks.sum(axis=1), 1)} | dict(zip(KIND_COLUMNS, risks.T, strict=True))
+            if self.runtime:
+                columns |= self.runtime.estimates(cases)
+            if waits is not None:
+                columns["wait_bound_s"] = waits[part]
+            yield cases, columns
 
 
 @dataclass(frozen=True)
 class Fit:
-    model: FailureModel | SmoothedRates
+    models: Models
     record: FitRecord

@@ -1,82 +1,68 @@
-"""Fits the model for one prediction window. `train`, `update` and the replay all come through here."""
+"""Fits the models for one prediction window. `train`, `update` and the replay all come through here."""
 
-import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from jobrisk.features.arrays import Floats
-from jobrisk.features.timeline import Timeline
+from jobrisk.features.queue_features import Queue
 from jobrisk.models import sampling
-from jobrisk.models.calibration import alarm_threshold
-from jobrisk.models.candidates import ALGORITHMS
-from jobrisk.models.contest import Judge, split_point
+from jobrisk.models.candidates import CANDIDATES
 from jobrisk.models.examples import Examples
-from jobrisk.models.fine import fit_specialists
-from jobrisk.models.fitted import Calibrated, Candidate, FailureModel, Fit, FitRecord
+from jobrisk.models.failure_contest import fit_failure
+from jobrisk.models.fitted import Fit, Models
 from jobrisk.models.rates import SmoothedRates
+from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner
-from jobrisk.models.sampling import Sample
-from jobrisk.models.schedule import enough_to_fit
-from jobrisk.models.settings import Settings
+from jobrisk.models.runtime import RuntimeModel, fit_runtime
+from jobrisk.models.schedule import FEWEST_OUTCOMES, enough_to_fit
+from jobrisk.models.settings import TARGETS, Settings
+from jobrisk.models.wait import Bmbp, fit_wait
+from jobrisk.models.window_samples import window_samples
 
-MOST_IN_CONTEST = 8_000
-MOST_IN_FIT = 50_000
+
+@dataclass(frozen=True)
+class Scope:
+    """How much is fitted. Only an evaluation or an ablation fits less than everything."""
+
+    targets: tuple[str, ...] = TARGETS
+    candidates: tuple[str, ...] = tuple(CANDIDATES)
+    ignored: Callable[[str], bool] = lambda feature: False
 
 
-def fit_window(timeline: Timeline, start: int, settings: Settings, runner: Runner) -> Fit:
-    """Choose, refit and calibrate a model from the outcomes known before `start`."""
-    rows, longest = timeline.outcomes(before=start), settings.training_days[0]
+EVERYTHING = Scope()
+
+
+def without_history(start: int, settings: Settings) -> Fit:
+    wait = Bmbp(settings.wait_level)
+    return Fit(Models(SmoothedRates(), RuntimeModel(), wait), FitRecord(start, 0, 0, wait_method=wait.method))
+
+
+def fit_window(queue: Queue, start: int, settings: Settings, runner: Runner, scope: Scope = EVERYTHING) -> Fit:
+    """Choose and fit each target's model from what was known before `start`."""
+    timeline, longest = queue.timeline, settings.training_days[0]
+    rows = timeline.outcomes(before=start)
     pool = sampling.burst_weighted(
         timeline, rows[sampling.window_begins(timeline.end[rows], start, longest, longest) :]
     )
-    counts = len(pool), int(timeline.failed[pool.rows].sum())
-    if not enough_to_fit(*counts):
-        return Fit(SmoothedRates(), FitRecord(start, *counts))
-
-    split = split_point(timeline, pool)
-    held_out = sampling.capped(timeline, pool[split:], MOST_IN_CONTEST)
-    trials, finals = _training_samples(timeline, pool, split, start, settings)
-    earlier = sampling.capped(timeline, pool[: split if settings.method == "fine" else 0], MOST_IN_FIT)
-    examples = Examples(timeline, [held_out, earlier, *trials.values(), *finals.values()])
-    test, judge = examples.batch(held_out), Judge(timeline, held_out)
-
-    entries = [(algorithm, days) for days in trials for algorithm in ALGORITHMS]
-
-    def trial(entry: tuple[str, float]) -> Floats:
-        return ALGORITHMS[entry[0]](examples.batch(trials[entry[1]])).risk(test.matrix)
-
-    risks = runner.map(trial, entries, "Comparing candidates")
-    winner = judge.winner(risks)
-    fit, final = ALGORITHMS[entries[winner][0]], finals[entries[winner][1]]
-    calibration = judge.calibration(risks[winner])
-    specialists = []
-    if settings.method == "fine":
-        coarse_risk = fit(examples.batch(earlier)).risk(test.matrix)
-        specialists = fit_specialists(examples, earlier, held_out, final, coarse_risk, runner)
-
-    candidates = tuple(
-        Candidate(algorithm, days if days < math.inf else None, len(trials[days]), judge.brier(risks[at]), at == winner)
-        for at, (algorithm, days) in enumerate(entries)
+    record = FitRecord(start, len(pool), int(timeline.failed[pool.rows].sum()))
+    models = Models(
+        SmoothedRates() if "failure" in scope.targets else None,
+        RuntimeModel() if "runtime" in scope.targets else None,
+        None,
     )
-    threshold = alarm_threshold(calibration(risks[winner]), test.labels, test.weights)
-    return Fit(
-        FailureModel(examples.columns, Calibrated(fit(examples.batch(final)), calibration), specialists),
-        FitRecord(start, *counts, threshold, len(held_out), candidates, len(specialists)),
-    )
+    if "wait" in scope.targets:
+        wait = fit_wait(queue, int(timeline.submit[pool.rows].min(initial=start)), start, settings)
+        models, record = replace(models, wait=wait), replace(record, wait_method=wait.method)
+    if len(pool) < FEWEST_OUTCOMES or not (models.failure or models.runtime):
+        return Fit(models, record)
 
-
-def _training_samples(
-    timeline: Timeline, pool: Sample, split: int, start: int, settings: Settings
-) -> tuple[dict[float, Sample], dict[float, Sample]]:
-    """For each training window's length: its sample for the contest, and for the refit should it win."""
-    longest, ends = settings.training_days[0], timeline.end[pool.rows]
-    trials, finals, tried = {}, {}, set()
-    for days in settings.training_days:
-        begins = sampling.window_begins(ends[:split], int(ends[split]), days, longest)
-        trial, final = pool[begins:split], pool[sampling.window_begins(ends, start, days, longest) :]
-        usable = all(enough_to_fit(len(part), int(timeline.failed[part.rows].sum())) for part in (trial, final))
-        if days == longest or (usable and begins not in tried):
-            tried.add(begins)
-            trials[days], finals[days] = (
-                sampling.capped(timeline, sampling.recency_weighted(timeline, part, days), most)
-                for part, most in ((trial, MOST_IN_CONTEST), (final, MOST_IN_FIT))
-            )
-    return trials, finals
+    samples = window_samples(timeline, pool, start, settings)
+    examples = Examples(timeline, samples.every, scope.ignored)
+    if models.failure and enough_to_fit(record.outcomes, record.failures):
+        failure, candidates, threshold = fit_failure(examples, samples, scope.candidates, runner)
+        models = replace(models, failure=failure)
+        record = replace(record, threshold=threshold, candidates=candidates)
+        record = replace(record, held_out=len(samples.held_out), specialists=len(failure.specialists))
+    if models.runtime:
+        runtime, runtime_candidates = fit_runtime(examples, samples, runner)
+        models, record = replace(models, runtime=runtime), replace(record, runtime_candidates=runtime_candidates)
+    return Fit(models, record)

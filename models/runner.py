@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 import joblib
+from threadpoolctl import threadpool_limits
 
 MOST_THREADS = 4
 
@@ -25,7 +26,8 @@ class Runner:
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
         parallel = joblib.Parallel(self.threads, prefer="threads", return_as="generator", batch_size=1)
-        return list(self.tracked(parallel(map(joblib.delayed(work), items)), len(items), description))
+        with threadpool_limits(1, "blas"):
+            return list(self.tracked(parallel(map(joblib.delayed(work), items)), len(items), description))
 
     def tracked(self, steps: Iterable[Item], total: int, description: str) -> Iterable[Item]:
         return self.track(steps, total, description) if self.track else steps

@@ -39,10 +39,10 @@ def window_begins(ends: Ints, until: int, days: float, longest_days: float) -> i
 
 
 def burst_weighted(timeline: Timeline, rows: Ints) -> Sample:
-    """A user's nth job of an hour counts 1/sqrt(n), since the tasks of a burst tend to share one fate."""
+    """A user's nth job of an hour counts 1/cbrt(n), since the tasks of a burst tend to share one fate."""
     burst = combined(timeline.groups["user"][rows], (timeline.submit[rows] // HOUR).astype(np.uint64))
     by_submission = pd.Series(rows).groupby(burst).rank().to_numpy()
-    return Sample(rows, by_submission**-0.5)
+    return Sample(rows, 1 / np.cbrt(by_submission))
 
 
 def recency_weighted(timeline: Timeline, sample: Sample, days: float) -> Sample:
@@ -56,12 +56,20 @@ def capped(timeline: Timeline, sample: Sample, most: int) -> Sample:
 
     Each weight is divided by the row's chance of being drawn, so probabilities keep their meaning.
     """
+    failed = timeline.failed[sample.rows]
+    class_size = np.where(failed, failed.sum(), len(sample) - failed.sum())
+    return _drawn(timeline, sample, sample.weights / np.sqrt(class_size), most, salt=1)
+
+
+def thinned(timeline: Timeline, sample: Sample, most: int) -> Sample:
+    """About `most` of the rows, drawn by weight alone, and independently of `capped`."""
+    return _drawn(timeline, sample, sample.weights, most, salt=3)
+
+
+def _drawn(timeline: Timeline, sample: Sample, chance: Floats, most: int, salt: int) -> Sample:
     if len(sample) <= most:
         return sample
-    failed = timeline.failed[sample.rows]
-    class_share = np.where(failed, failed.mean(), 1 - failed.mean())
-    chance = sample.weights / np.sqrt(class_share)
     for _ in range(10):
         chance = np.minimum(1, chance * most / chance.sum())
-    drawn = uniform(timeline.identity[sample.rows], salt=1) < chance
+    drawn = uniform(timeline.identity[sample.rows], salt) < chance
     return Sample(sample.rows, sample.weights / chance)[drawn]

@@ -17,6 +17,7 @@ FEWEST_OUTCOMES = 200
 FEWEST_OF_A_CLASS = 10
 FEWEST_NEW = 50
 NEW_SHARE = 0.1
+FEWEST_IN_A_WAVE = 100
 ALWAYS_ENOUGH_NEW = 20_000
 
 
@@ -71,9 +72,9 @@ def _due(window: Window, used: int, ends: Ints, failures: Ints, settings: Settin
         usual = min(usual, _first_enough(window, used, failures))
     elif settings.window_days >= settings.max_window_days:
         return usual
-    # A young history may double many times in one day.
-    failures_doubled = int(np.searchsorted(failures, failures[used] + max(window.failures, FEWEST_OF_A_CLASS))) - 1
-    return min(usual, after_new(window.outcomes), failures_doubled)
+    # A young history may double many times in one day, and a wave of failures is news worth learning at once.
+    wave = max(min(window.failures, FEWEST_IN_A_WAVE), int(NEW_SHARE * window.failures), FEWEST_OF_A_CLASS)
+    return min(usual, after_new(window.outcomes), int(np.searchsorted(failures, failures[used] + wave)) - 1)
 
 
 def _first_enough(window: Window, used: int, failures: Ints) -> int:

@@ -10,21 +10,27 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Bools, Floats
+from jobrisk.features.arrays import Bools
+from jobrisk.features.errors import ArgumentError, JobriskError
+from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import complete, iso
-from jobrisk.features.task_ranges import task_count
 from jobrisk.features.timeline import Timeline
-from jobrisk.models.fitted import Fit, FitRecord
+from jobrisk.models.conformal import checkpoints
+from jobrisk.models.fitted import Fit
+from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner, Track
 from jobrisk.models.schedule import FEWEST_OF_A_CLASS, FEWEST_OUTCOMES
 from jobrisk.models.settings import Settings
 from jobrisk.predictor import training
-from jobrisk.predictor.pending import among_history, is_pending
+from jobrisk.predictor.evidence import Details
+from jobrisk.predictor.partitions import on_each_partition
+from jobrisk.predictor.pending import among_history, holds, is_pending
 from jobrisk.predictor.predictions import predictions
 from jobrisk.predictor.readers.logs import read_history, read_jobs
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
+from jobrisk.predictor.scoring import COLUMNS, Scorer
 from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import Store
 from jobrisk.predictor.store.manifest import Manifest
@@ -80,32 +86,63 @@ class Predictor:
         return refitted
 
     def score(self, jobs: Logs, *, now: str | datetime | None = None, **reading: Unpack[Reading]) -> pd.DataFrame:
-        """The risk of each job that is pending at `now` (default: the clock), from what was known before it.
+        """The outlook of each job that is pending at `now` (default: the clock), from what was known before it.
 
-        `jobs` need only `user`. The result has `job_id`, `cluster`, `submit`, `p_fail` and `tasks`, and a data
-        frame's own index. Jobs that have started get no row; they count as history for the others.
+        `jobs` need only `user`. The result keeps a data frame's own index. Jobs that have started get no row;
+        they count as history for the others.
         """
+        given, pending, moment = self._read(jobs, now, reading)
+        return self._store.read(lambda manifest: self._score(manifest, given, pending, moment)).set_axis(
+            given.index[pending]
+        )
+
+    def compare_partitions(
+        self, job: Logs, *, now: str | datetime | None = None, **reading: Unpack[Reading]
+    ) -> pd.DataFrame:
+        """One job's scores on each partition that has run jobs of its size for its account, soonest finish first."""
+        given, pending, moment = self._read(job, now, reading)
+        if pending.sum() != 1:
+            raise ArgumentError(f"partitions are compared for one pending job, but there are {pending.sum():,}")
+
+        def compare(manifest: Manifest) -> pd.DataFrame:
+            history = self._store.history(manifest)
+            request = among_history(given, pending, history.context(given["user"], moment, moment), moment)[2]
+            places = on_each_partition(request, history, moment)
+            if places.empty:
+                raise JobriskError("no partition has run a job of this size for this account")
+            everything = pd.concat([places, complete(given[~pending])], ignore_index=True)
+            scores = self._score(manifest, everything, everything.index < len(places), moment)
+            finish = scores["wait_bound_s"] + scores["runtime_s"]
+            return scores.assign(partition=places["partition"], finish_s=finish).sort_values(
+                "finish_s", ignore_index=True
+            )
+
+        return self._store.read(compare)
+
+    def _read(self, jobs: Logs, now: str | datetime | None, reading: Reading) -> tuple[pd.DataFrame, Bools, int]:
         reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
         moment = int(time.time()) if now is None else read_moment(now, timezone, "now")
         given = read_jobs(jobs, history=False, **reading)
         pending = is_pending(given, moment)
         if not pending.all():
             _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(moment)}: not scored.")
-        return self._store.read(lambda manifest: self._score(manifest, given, pending, moment)).set_axis(
-            given.index[pending]
-        )
+        return given, pending, moment
 
     def _score(self, manifest: Manifest, given: pd.DataFrame, pending: Bools, now: int) -> pd.DataFrame:
         settings, users = manifest.settings, sorted(given["user"].unique())
         fit = self._fit_serving_at(manifest, now)
         _say_if_rates_serve(fit.record)
-        jobs, rows, asked = among_history(given, pending, self._store.history(manifest).context(users, now, now), now)
-        risk: Floats = np.empty(0)
-        if len(rows):
-            clusters = cache.load_clusters(self._store.folder, manifest, users)
-            timeline = Timeline(jobs, settings.policy, settings.clustering, clusters)
-            risk = fit.model.risk(timeline, rows, np.full(len(rows), now))
-        return predictions(asked, risk).assign(tasks=np.fromiter(map(task_count, asked["job_id"]), np.int64))
+        history = self._store.history(manifest).context(users, int(checkpoints(np.array(now))), now)
+        jobs, rows, asked = among_history(given, pending, history, now)
+        if not len(rows):
+            return predictions(asked, dict.fromkeys(COLUMNS, ()))
+        clusters = cache.load_clusters(self._store.folder, manifest, users)
+        queue = Queue(Timeline(jobs, settings.policy, settings.clustering, clusters))
+        tasks = asked.assign(tasks=queue.timeline.tasks[rows])
+        siblings = tasks.groupby([tasks["cluster"].fillna(""), "user", "array_id"])["tasks"].transform("sum")
+        array_tasks = siblings.fillna(tasks["tasks"]).to_numpy(dtype=np.int64)
+        scorer = Scorer(fit.models, queue, Details(jobs))
+        return predictions(asked, scorer.score(rows, now, array_tasks, holds(given[pending])))
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
         if self._loaded is None or self._loaded[0] != manifest.model_file:

@@ -1,5 +1,7 @@
 """A replay, judged beside the simple rules."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Unpack
@@ -7,27 +9,30 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError, JobriskError
+from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import NEVER, complete, iso
 from jobrisk.features.timeline import Timeline
-from jobrisk.models.fitted import FitRecord
+from jobrisk.models.records import FitRecord
+from jobrisk.models.retrainer import Scope
 from jobrisk.models.runner import Runner, Track
-from jobrisk.models.settings import Settings
-from jobrisk.predictor.metrics import measure
+from jobrisk.models.settings import TARGETS, Settings
+from jobrisk.predictor.judging import MODEL, Judging
 from jobrisk.predictor.predictions import predictions
 from jobrisk.predictor.readers.logs import read_history
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment
-from jobrisk.predictor.replay import replay
-from jobrisk.predictor.rules import simple_rules
+from jobrisk.predictor.replay import RIVAL_RUNTIMES, replay
 
-MODEL = "jobrisk"
+TABLES = ("metrics", "views", "kinds", "runtime", "wait")
 CLEAR_GAIN = 0.01
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A table is empty if its target was not evaluated."""
+
     settings: Settings
     at: str
     test_from: str
@@ -35,11 +40,18 @@ class Evaluation:
     failures: int
     metrics: pd.DataFrame
     """A row for the model and one for each simple rule."""
+    views: pd.DataFrame
+    """The model again, with jobs weighted or chosen in other ways."""
+    kinds: pd.DataFrame
+    runtime: pd.DataFrame
+    wait: pd.DataFrame
     windows: list[FitRecord]
     predictions: pd.DataFrame
 
     @property
     def verdict(self) -> str:
+        if self.metrics.empty:
+            return "Failures were not evaluated."
         skill, precision = self.metrics["brier_skill"], self.metrics["average_precision"]
         if skill.isna().any():
             return "The model cannot be judged: the test period needs both failures and successes."
@@ -64,7 +76,8 @@ class Evaluation:
             "policy": {"failure": self.settings.policy.failure, "success": self.settings.policy.success},
             "judged": self.judged,
             "failures": self.failures,
-            "metrics": self.metrics.astype(object).where(self.metrics.notna(), None).to_dict("index"),
+            **{name: json.loads(getattr(self, name).to_json(orient="index", double_precision=15)) for name in TABLES},
+            "wait_level": self.settings.wait_level,
             "windows": [window.to_dict() for window in self.windows],
         }
 
@@ -75,16 +88,21 @@ def evaluate(
     *,
     at: Literal["submit", "start"] = "submit",
     test_from: str | datetime | None = None,
+    targets: Sequence[str] = TARGETS,
     track: Track | None = None,
     **reading: Unpack[Reading],
 ) -> Evaluation:
     """Score each job submitted from `test_from` on (default: the later half) at its submission or start."""
     if at not in ("submit", "start"):
         raise JobriskError(f"at should be submit or start, found {at!r}")
+    targets = (targets,) if isinstance(targets, str) else tuple(targets)
+    if not targets or not set(targets) <= set(TARGETS):
+        raise ArgumentError(f"targets should be among {', '.join(TARGETS)}, found {', '.join(targets)!r}")
     settings = settings or Settings()
     since = None if test_from is None else read_moment(test_from, reading.get("timezone"), "test-from")
     jobs = complete(read_history(logs, **reading))
     timeline = Timeline(jobs, settings.policy, settings.clustering)
+    queue = Queue(timeline)
     since = since or int(timeline.submit[len(jobs) // 2])
     moments = timeline.submit if at == "submit" else timeline.start
     rows = np.flatnonzero((timeline.submit >= since) & (moments < NEVER))
@@ -94,20 +112,22 @@ def evaluate(
             f"{which} was submitted from {iso(since)} on; the last submission is at {iso(timeline.submit[-1])}"
         )
 
-    result = replay(timeline, rows, moments[rows], settings, since, Runner(track))
-    starts = np.array([record.start for record in result.records])[result.window]
-    thresholds = np.array([record.threshold for record in result.records])[result.window]
-    rivals = {MODEL: (result.risk, thresholds), **simple_rules(timeline, rows, moments[rows], starts)}
-    judged = ~np.isnan(timeline.label[rows])
-    failed = timeline.failed[rows][judged]
-    metrics = {name: measure(failed, risk[judged], (risk >= alarm)[judged]) for name, (risk, alarm) in rivals.items()}
+    result = replay(queue, rows, moments[rows], settings, since, Runner(track), Scope(targets))
+    judging = Judging(queue, rows, moments[rows], result)
+    tables = judging.failure() if "failure" in targets else {}
+    if "runtime" in targets:
+        tables["runtime"] = judging.runtime()
+    # At its start, no job has any further wait.
+    if "wait" in targets and at == "submit":
+        tables["wait"] = judging.wait(settings.wait_level)
+    predicted = {str(name): values for name, values in result.predicted.items() if name not in RIVAL_RUNTIMES}
     return Evaluation(
         settings=settings,
         at=at,
         test_from=iso(since),
-        judged=len(failed),
-        failures=int(failed.sum()),
-        metrics=pd.DataFrame(metrics).T.rename_axis("predictor"),
+        judged=len(judging.failed),
+        failures=int(judging.failed.sum()),
         windows=result.records,
-        predictions=predictions(jobs.take(rows), result.risk),
+        predictions=predictions(jobs.take(rows), predicted),
+        **{name: tables.get(name, pd.DataFrame()) for name in TABLES},
     )

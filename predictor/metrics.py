@@ -3,18 +3,19 @@
 import math
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from jobrisk.features.arrays import Bools, Floats
 
 CALIBRATION_BINS = 10
+TRUSTED_PRECISION = 0.8
 
 
 def measure(failed: Bools, risk: Floats, alarm: Bools) -> dict[str, float]:
     jobs, failures, caught = len(failed), int(failed.sum()), int(np.sum(failed & alarm))
     alarms, right = int(alarm.sum()), int(np.sum(failed == alarm))
     sensitivity, specificity = _ratio(caught, failures), _ratio(right - caught, jobs - failures)
-    mixed = 0 < failures < jobs
+    ranked = ranking(failed, risk, np.ones(jobs))
     return {
         "accuracy": _ratio(right, jobs),
         "sensitivity": sensitivity,
@@ -22,11 +23,32 @@ def measure(failed: Bools, risk: Floats, alarm: Bools) -> dict[str, float]:
         "s_score": 2 * sensitivity * specificity / (sensitivity + specificity or 1),
         "precision": _ratio(caught, alarms),
         "f1": _ratio(2 * caught, failures + alarms),
-        "roc_auc": float(roc_auc_score(failed, risk)) if mixed else math.nan,
-        "average_precision": float(average_precision_score(failed, risk)) if mixed else math.nan,
-        "brier_skill": 1 - float(np.mean((risk - failed) ** 2) / failed.var()) if mixed else math.nan,
+        "roc_auc": float(roc_auc_score(failed, risk)) if 0 < failures < jobs else math.nan,
+        "average_precision": ranked["average_precision"],
+        "brier_skill": ranked["brier_skill"],
         "calibration_error": _calibration_error(failed, risk) if jobs else math.nan,
+        "caught_at_80_precision": ranked["caught_at_80_precision"],
     }
+
+
+def ranking(failed: Bools, risk: Floats, weights: Floats) -> dict[str, float]:
+    """The figures that need no alarm threshold."""
+    failed, risk, weights = failed[weights > 0], risk[weights > 0], weights[weights > 0]
+    rate = _ratio(float(np.sum(weights * failed)), float(weights.sum()))
+    figures = dict.fromkeys(["brier_skill", "average_precision", "caught_at_80_precision"], math.nan)
+    if failed.any() and not failed.all():
+        precision, recall, _ = precision_recall_curve(failed, risk, sample_weight=weights)
+        figures = {
+            "brier_skill": 1 - float(np.average((risk - failed) ** 2, weights=weights)) / (rate * (1 - rate)),
+            "average_precision": float(-np.sum(np.diff(recall) * precision[:-1])),
+            "caught_at_80_precision": float(recall[precision >= TRUSTED_PRECISION].max()),
+        }
+    return {"base_rate": rate, **figures}
+
+
+def calibration_bins(risk: Floats) -> "np.typing.NDArray[np.int64]":
+    """Bins of equal count. Equal risks share one."""
+    return np.searchsorted(np.sort(risk), risk) * CALIBRATION_BINS // len(risk)
 
 
 def _ratio(part: float, whole: float) -> float:
@@ -34,6 +56,5 @@ def _ratio(part: float, whole: float) -> float:
 
 
 def _calibration_error(failed: Bools, risk: Floats) -> float:
-    """The mean gap between risk and failure rate in bins of equal count. Equal risks share a bin."""
-    bins = np.searchsorted(np.sort(risk), risk) * CALIBRATION_BINS // len(risk)
-    return float(np.abs(np.bincount(bins, risk - failed)).sum() / len(risk))
+    """The mean gap between risk and failure rate in the bins."""
+    return float(np.abs(np.bincount(calibration_bins(risk), risk - failed)).sum() / len(risk))

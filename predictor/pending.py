@@ -9,6 +9,8 @@ from jobrisk.features.merging import merge_records
 from jobrisk.features.table import AT_SUBMISSION, NEVER, SIZES, complete, identities, in_order, seconds, timestamps
 from jobrisk.predictor.readers.validation import UNDER_WAY
 
+UNSAID = "(unsaid)"
+_HELD = r"(?i)(Dependency\w*|JobHeld\w*|BeginTime|[\w ]*\bheld\b[\w ]*|\w+_HOLD)"
 _REQUEST = ("cluster", "account", "partition", "name", "workdir", *SIZES)
 
 
@@ -18,6 +20,14 @@ def is_pending(given: pd.DataFrame, now: int) -> Bools:
     left_queue = np.minimum(seconds(jobs["start"]), seconds(jobs["end"]))
     waiting_then = (seconds(jobs["submit"]) % NEVER <= now) & (left_queue >= now)
     return np.where(left_queue < NEVER, waiting_then, ~jobs["state"].isin([*UNDER_WAY, *FINAL_STATES]))
+
+
+def holds(given: pd.DataFrame) -> list[str]:
+    """What keeps each job from competing in the queue, or an empty text."""
+    held = pd.Series(index=given.index, dtype="str")
+    for said in given.filter(["state", "reason"]).columns:
+        held = given[said].str.extract(_HELD, expand=False).fillna(held)
+    return held.fillna("").tolist()
 
 
 def among_history(
@@ -58,7 +68,7 @@ def _filled_in(jobs: pd.DataFrame, past: pd.DataFrame, said: list[str]) -> pd.Da
         return jobs
     # A gap in a log can mean something. What is only unsaid starts as the usual value, or as a new name.
     usual = {name: past[name].mode(dropna=False)[0] for name in ("partition", *SIZES) if name in unsaid and len(past)}
-    usual |= {name: "(unsaid)" for name in ("name", "workdir") if name in unsaid and past[name].notna().any()}
+    usual |= {name: UNSAID for name in ("name", "workdir") if name in unsaid and past[name].notna().any()}
     jobs = complete(jobs.assign(**usual))
     named = [name for name in ("name", "workdir") if name in said][:1]
     likenesses = [["job_id", "submit"], *([named] if named else [[size for size in SIZES if size in said], []])]

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pandas as pd
 
 from jobrisk.features.groups import group_jobs
+from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import DAY, NEVER, in_order
 from jobrisk.features.timeline import Timeline
 from jobrisk.models import sampling
-from jobrisk.models.fitted import Fit, FitRecord
-from jobrisk.models.rates import SmoothedRates
+from jobrisk.models.fitted import Fit
 from jobrisk.models.runner import Runner
 from jobrisk.models.schedule import Window, windows_after, windows_from_scratch
 from jobrisk.models.settings import Settings
@@ -66,15 +66,15 @@ def update(store: Store, records: pd.DataFrame, clock: int, runner: Runner) -> b
 def fit_at(history: History, clusters: pd.DataFrame, start: int, settings: Settings, runner: Runner) -> Fit:
     """Fit a window from just the part of the history that it needs."""
     # Imported here so that an update with no refit due does not wait for scikit-learn.
-    from jobrisk.models.retrainer import fit_window
+    from jobrisk.models.retrainer import fit_window, without_history
 
     longest = settings.training_days[0]
     pool = history.outcomes(settings.policy, int(max(0, start - longest * DAY)), start, sampling.MOST_OUTCOMES)
     if pool.empty:
-        return Fit(SmoothedRates(), FitRecord(start, 0, 0))
+        return without_history(start, settings)
     pool = pool[sampling.window_begins(pool["end"].to_numpy(), start, longest, longest) :]
     jobs = history.context(pool["user"].unique(), since=int(pool["submit"].min()), until=start)
-    return fit_window(Timeline(jobs, settings.policy, settings.clustering, clusters), start, settings, runner)
+    return fit_window(Queue(Timeline(jobs, settings.policy, settings.clustering, clusters)), start, settings, runner)
 
 
 def _with_current_window(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.labels import LabelPolicy
+from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import DAY, NEVER, complete, in_order, timestamps
 from jobrisk.features.timeline import Timeline
 from jobrisk.predictor import synthetic_site
@@ -30,6 +31,10 @@ def timeline_of(jobs, clustering="fuzzy"):
     return Timeline(ordered(jobs), LabelPolicy(), clustering)
 
 
+def queue_of(jobs):
+    return Queue(timeline_of(jobs))
+
+
 def messy_site(seed, jobs=250):
     """Every awkward case at once: ties, gaps, jobs that never start or end, and long pauses."""
     random = np.random.default_rng(seed)
@@ -43,6 +48,7 @@ def messy_site(seed, jobs=250):
         start = submit + one_of(0, 0, 1, 2, 60, 3_600, 2 * DAY)
         end = start + one_of(0, 1, 2, 60, 300, 3_600, 4 * DAY)
         state = one_of("COMPLETED", "COMPLETED", "FAILED", "FAILED", "TIMEOUT", "CANCELLED", "RUNNING", "PENDING")
+        state = one_of("FAILED", "FAILED", "OUT_OF_MEMORY", "NODE_FAIL") if state == "FAILED" else state
         never_ran = state == "PENDING" or random.random() < 0.08
         rows.append(
             {

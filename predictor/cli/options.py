@@ -53,6 +53,12 @@ _SETTINGS = [
     click.option(
         "--clustering", type=click.Choice(["fuzzy", "keys", "off"]), help="Of names and paths.  [default: fuzzy]"
     ),
+    click.option(
+        "--wait-level",
+        type=float,
+        metavar="P",
+        help="The share of jobs that start within their bound.  [default: 0.95]",
+    ),
     click.option("--labels", type=Path, metavar="FILE", help="A TOML file with lists `failure`, `success`, `ignore`."),
     click.option("--failure", metavar="STATE", multiple=True, help="Count this state as a failure."),
     click.option("--success", metavar="STATE", multiple=True, help="Count this state as a success."),
@@ -88,7 +94,7 @@ def settings_from(options: dict[str, Any]) -> "Settings":
     from jobrisk.features.labels import LabelPolicy
     from jobrisk.models.settings import Settings
 
-    policy, given = LabelPolicy(), {name: value for name, value in options.items() if value}
+    policy, given = LabelPolicy(), {name: value for name, value in options.items() if value not in (None, ())}
     if path := given.pop("labels", None):
         try:
             policy = policy.moved(tomllib.loads(path.read_text(encoding="utf-8-sig")))

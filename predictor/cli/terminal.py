@@ -32,7 +32,13 @@ def print_table(table: pd.DataFrame) -> None:
     """Numbers to the right, text to the left. Nothing is cut or wrapped, so the output can be searched."""
     columns = []
     for name, values in table.items():
-        shape = "{:.3f}" if values.dtype.kind == "f" else "{:,}" if values.dtype.kind == "i" else "{}"
+        shape = (
+            ("{:,.1f}" if str(name).startswith("core-h") else "{:.3f}")
+            if values.dtype.kind == "f"
+            else "{:,}"
+            if values.dtype.kind == "i"
+            else "{}"
+        )
         cells = [str(name), *("-" if pd.isna(value) else for_terminal(shape.format(value)) for value in values)]
         widths = [cell_len(cell) for cell in cells]
         widest, numeric = max(widths), values.dtype.kind in "fi"

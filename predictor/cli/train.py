@@ -20,8 +20,8 @@ def train(logs: tuple[str, ...], model: Path, reading: Reading, **settings: Any)
     LOG is a Slurm, PBS, LSF, Grid Engine or SWF log, or a table: a file, a folder of files, or - for standard input.
     """
     from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.cli.store_view import show_store
     from jobrisk.predictor.cli.terminal import progress
-    from jobrisk.predictor.cli.views import show_store
 
     with progress("Training") as track:
         predictor = Predictor.train(logs, model, options.settings_from(settings), track=track, **reading)
@@ -38,8 +38,8 @@ def update(logs: tuple[str, ...], model: Path, reading: Reading) -> None:
     Safe to repeat, and to run from cron. With no LOG, it rebuilds a model that an upgrade made stale.
     """
     from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.cli.store_view import show_store
     from jobrisk.predictor.cli.terminal import progress
-    from jobrisk.predictor.cli.views import show_store
 
     predictor = Predictor(model)
     with progress("Updating") as track:

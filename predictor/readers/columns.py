@@ -43,6 +43,7 @@ _SYNONYMS = {
     "state": "job_state status job_status ST",
     "exit_code": "exit_status return_code",
     "start_unknown": "",
+    "reason": "state_reason NODELIST(REASON)",
     "tres": "ReqTRES TRES_ALLOC",
     "gres": "ReqGRES",
     "gres_per_node": "TRES_PER_NODE",

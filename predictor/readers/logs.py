@@ -49,7 +49,7 @@ def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -
         jobs = pd.concat(tables, ignore_index=not isinstance(logs, pd.DataFrame))
         run.given.discard("start_unknown")
         run.given.update(["start_unknown"] if (jobs["start_unknown"] & jobs["end"].notna()).any() else [])
-        jobs = jobs[[name for name in DTYPES if name in run.given]]
+        jobs = jobs[[name for name in (*DTYPES, "reason") if name in run.given]]
     if not isinstance(logs, pd.DataFrame) or run.tally.rejected or run.tally.zones:
         run.tally.report(kept=len(jobs))
     return jobs

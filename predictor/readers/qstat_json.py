@@ -9,6 +9,7 @@ from jobrisk.predictor.readers.raw import RawLog, Row, in_batches, task_id
 from jobrisk.predictor.readers.text import Text
 
 _STATES = dict.fromkeys("QHWT", "PENDING") | dict.fromkeys("RE", "RUNNING") | dict.fromkeys("SU", "SUSPENDED")
+_HOLDS = {"H": "JobHeld", "W": "BeginTime"}
 _FINISHED = ("F", "X", "C")
 _DELETED_SUBSTATE = "91"
 
@@ -56,7 +57,7 @@ def _row(member: tuple[str, Any]) -> Row | None:
         "node_list": pbs.hosts(job.get("exec_host")),
     }
     if letter not in _FINISHED:
-        return row | {"state": _STATES[letter]}
+        return row | {"state": _STATES[letter], "reason": _HOLDS.get(letter)}
     row |= {"end": job.get("obittime") or job.get("mtime"), "state": "CANCELLED"}
     if "Exit_status" not in job:
         return row

@@ -7,6 +7,8 @@ from jobrisk.predictor.readers import pbs, values
 from jobrisk.predictor.readers.script import Option, Script, directives, override
 
 _OPTIONS = {"A": "account", "J": "array", "N": "job-name", "d": "chdir", "q": "partition", "t": "array", "w": "chdir"}
+_OPTIONS |= {"a": "begin", "e": "error", "o": "output"}
+_HOSTS = {"partition": "@.*", "error": r"^[\w.-]+:", "output": r"^[\w.-]+:"}
 
 
 def script_options(script: Script) -> dict[str, Option]:
@@ -19,9 +21,11 @@ def script_options(script: Script) -> dict[str, Option]:
             if word.startswith("-l"):
                 resources |= re.findall(r"(\w+)=([^,]+)", word[2:] or next(rest, ""))
                 options |= _sizes(resources, where)
+            elif word == "-h" or "depend=" in word:
+                options["hold" if word == "-h" else "dependency"] = Option(word, where)
             elif word.startswith("-") and (name := _OPTIONS.get(word[1:2])):
                 value = word[2:] or next(rest, "")
-                override(options, name, Option(value.partition("@")[0] if name == "partition" else value, where))
+                override(options, name, Option(re.sub(_HOSTS.get(name, "$"), "", value), where))
     return options
 
 

@@ -19,7 +19,10 @@ _TEXT = {
     "partition": "partition",
     "qos": "qos",
     "clusters": "cluster",
+    "output": "output",
+    "error": "error",
 }
+_HOLDS = {"begin": "BeginTime", "dependency": "Dependency", "hold": "JobHeldUser"}
 
 
 def read_request(
@@ -62,6 +65,8 @@ class _Request:
         columns: dict[str, object] = {
             ours: self.options[name].value for name, ours in _TEXT.items() if name in self.options
         }
+        for name in sorted(_HOLDS.keys() & self.options.keys()):
+            columns["reason"] = _HOLDS[name]
         if "chdir" in self.options:
             columns["workdir"] = os.path.normpath(Path.cwd() / self.options["chdir"].value)
         if "array" in self.options:

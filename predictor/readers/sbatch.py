@@ -10,10 +10,13 @@ PREFIX = "#SBATCH|#SLURM"
 OPTIONS = {
     "account": ("A", "SBATCH_ACCOUNT"),
     "array": ("a", "SBATCH_ARRAY_INX"),
+    "begin": ("b", ""),
     "chdir": ("D", ""),
     "clusters": ("M", "SBATCH_CLUSTERS"),
     "cpus-per-gpu": ("", "SBATCH_CPUS_PER_GPU"),
     "cpus-per-task": ("c", ""),
+    "dependency": ("d", ""),
+    "error": ("e", "SBATCH_ERROR"),
     "gpus": ("G", "SBATCH_GPUS"),
     "gpus-per-node": ("", "SBATCH_GPUS_PER_NODE"),
     "gpus-per-task": ("", "SBATCH_GPUS_PER_TASK"),
@@ -25,6 +28,7 @@ OPTIONS = {
     "nodes": ("N", ""),
     "ntasks": ("n", ""),
     "ntasks-per-node": ("", ""),
+    "output": ("o", "SBATCH_OUTPUT"),
     "partition": ("p", "SBATCH_PARTITION"),
     "qos": ("q", "SBATCH_QOS"),
     "time": ("t", "SBATCH_TIMELIMIT"),
@@ -32,8 +36,24 @@ OPTIONS = {
 _SHORT = {short: name for name, (short, _) in OPTIONS.items() if short}
 _SHORT_WITHOUT_VALUE = "HOQWsv"
 _FOREIGN = {
-    "#PBS": {"A": "account", "J": "array", "N": "job-name", "q": "partition", "t": "array"},
-    "#BSUB": {"J": "job-name", "M": "mem-per-cpu", "W": "time", "n": "ntasks", "q": "partition"},
+    "#PBS": {
+        "A": "account",
+        "J": "array",
+        "N": "job-name",
+        "e": "error",
+        "o": "output",
+        "q": "partition",
+        "t": "array",
+    },
+    "#BSUB": {
+        "J": "job-name",
+        "M": "mem-per-cpu",
+        "W": "time",
+        "e": "error",
+        "n": "ntasks",
+        "o": "output",
+        "q": "partition",
+    },
 }
 _PBS_RESOURCES = {"mem": "mem", "nodes": "nodes", "ppn": "ntasks-per-node", "select": "nodes", "walltime": "time"}
 
@@ -62,7 +82,9 @@ def script_options(script: Script, environment: Mapping[str, str]) -> list[dict[
 def _sbatch_options(words: list[str]) -> Iterator[tuple[str, str]]:
     rest = iter(words)
     for word in rest:
-        if word.startswith("--"):
+        if word in ("--hold", "-H"):
+            yield "hold", "yes"
+        elif word.startswith("--"):
             typed, equals, value = word[2:].partition("=")
             names = [typed] if typed in OPTIONS else [name for name in OPTIONS if name.startswith(typed)]
             if len(names) == 1:

@@ -18,7 +18,7 @@ SACCT_COMMAND = (
 )
 SQUEUE_COMMAND = (
     "squeue -a -O 'JobArrayID:|,UserName:|,Account:|,Partition:|,QOS:|,Name:|,State:|,SubmitTime:|,StartTime:|,"
-    "TimeLimit:|,tres-alloc:|,WorkDir:'"
+    "TimeLimit:|,tres-alloc:|,Reason:|,WorkDir:'"
 )
 SACCT_FIELDS = {"job_id": "JobID", "user": "User", "submit": "Submit", "end": "End", "state": "State"}
 SQUEUE_FIELDS = {"user": "USER", "submit": "SUBMIT_TIME", "state": "STATE"}

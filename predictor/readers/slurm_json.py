@@ -96,6 +96,7 @@ def _from_squeue(job: dict[str, Any]) -> dict[str, object]:
         "user": job.get("user_name") or job.get("user_id"),
         "workdir": job.get("current_working_directory"),
         "command": job.get("command"),
+        "reason": job.get("state_reason"),
         "nodes": _number(job.get("node_count")),
         "cpus": _number(job.get("cpus")),
         "tres": job.get("tres_req_str"),

@@ -20,7 +20,7 @@ _AFTER_WORKDIR = re.compile(
     r"(?:\n   | )(?:AdminComment|SystemComment|Comment|Extra|StdErr|StdIn|Switches|Power)=|\n|$"
 )
 _PAIR = re.compile(
-    r" (JobId|ArrayJobId|ArrayTaskId|HetJobId|HetJobOffset|Account|QOS|Cluster|Partition|JobState|ExitCode|"
+    r" (JobId|ArrayJobId|ArrayTaskId|HetJobId|HetJobOffset|Account|QOS|Cluster|Partition|JobState|Reason|ExitCode|"
     r"TimeLimit|SubmitTime|StartTime|EndTime|NodeList|NumNodes|NumCPUs|NodeCnt|ProcCnt|ReqTRES|TRES|Tres)=(\S*)"
 )
 
@@ -106,6 +106,7 @@ def _scontrol_row(record: str) -> Row | None:
         "name": name.rpartition(f"{between}HetJobIdSet=")[0]
         if "HetJobId" in pairs and "HetJobIdSet=" in name
         else name,
+        "reason": pairs.get("Reason"),
         "command": None if command.rstrip() == "(null)" else command,
         "workdir": _AFTER_WORKDIR.split(rest, maxsplit=1)[0],
     }

@@ -54,6 +54,8 @@ def validate(
         check.reject((ended & jobs["state"].isna()).to_numpy(), "state", "is empty, but the job has ended")
         finished = jobs["state"].isin([*policy.failure, *policy.success])
         check.reject((finished & ~ended).to_numpy(), "end", "is empty, but the state is final")
+    elif "reason" in raw.columns:
+        jobs["reason"] = check.columns["reason"].astype("str")
     jobs = jobs.set_axis(raw.columns.index)
     return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]
 

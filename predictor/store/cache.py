@@ -39,7 +39,7 @@ def load_fit(folder: Path, manifest: Manifest) -> Fit:
 
 def save_fit(folder: Path, manifest: Manifest, fit: Fit) -> Manifest:
     content, name = io.BytesIO(), files.fresh_name("model", ".joblib")
-    joblib.dump(fit.model, content)
+    joblib.dump(fit.models, content)
     with files.creating(folder / name) as file:
         file.write(content.getbuffer())
     return replace(

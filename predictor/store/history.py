@@ -1,6 +1,6 @@
 """The history on disk, in parts by submission time, so that no task touches more than it needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,11 @@ import pandas as pd
 
 from jobrisk.features import questions
 from jobrisk.features.arrays import Ints
+from jobrisk.features.circumstances import LEAD_UP_S
 from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.merging import merge_records, news
+from jobrisk.features.queue_features import LOST_AFTER_S
 from jobrisk.features.table import NEVER, complete, in_order, seconds
-from jobrisk.features.timeline import RETRY_WITHIN_S
 from jobrisk.predictor.store import files
 
 PART_JOBS = 100_000
@@ -91,19 +92,30 @@ class History:
         """Every job that can bear on the features of these users' jobs at moments from `since` to `until`.
 
         Parts are read newest first, until the look-back of `Questions` is filled for the site and each user.
+        Jobs that may still have been in the queue are read from further back.
         """
         found = [complete(pd.DataFrame())]
         reach = _Reach(sorted(set(users)), since)
         for part in self._newest_first(until + 1):
             for_site, for_users = reach.needs(part.last_event)
-            if not (for_site or for_users):
+            for_queue = not for_site and part.last_event >= reach.site_floor - LOST_AFTER_S
+            if not (for_site or for_users or for_queue):
                 break
             found.append(self.read(part, None if for_site else for_users))
             reach.add(found[-1])
+            if for_queue:
+                unfinished = complete(files.read_unfinished(self.folder / part.file))
+                found.append(unfinished[~unfinished["user"].isin(for_users)])
         jobs = pd.concat(found, ignore_index=True)
         own = _last_events(jobs) >= reach.user_floors.reindex(jobs["user"], fill_value=NEVER).to_numpy()
-        shared = seconds(jobs["end"]) % NEVER >= max(reach.site_floor, 1)
+        shared = _last_events(jobs) >= reach.site_floor - LOST_AFTER_S * jobs["end"].isna().to_numpy()
         return in_order(jobs[(own | shared) & (seconds(jobs["submit"]) <= until)]).reset_index(drop=True)
+
+    def each_part(self, since: int, until: int, columns: list[str]) -> Iterator[pd.DataFrame]:
+        """Some columns of the parts in which anything happened between those times."""
+        for part in self._newest_first(until):
+            if part.last_event >= since:
+                yield files.read_by_user(self.folder / part.file, columns=columns)
 
     def _newest_first(self, until: int) -> list[Part]:
         return sorted((part for part in self.parts if part.first_submit < until), key=lambda part: -part.last_event)
@@ -132,8 +144,8 @@ class _Reach:
         self._user_ends = own[rank <= questions.USER_LOOKBACK_JOBS]
         by_count = own[rank == questions.USER_LOOKBACK_JOBS].reindex(self.user_floors.index, fill_value=0)
         by_age = _nth_last(self._site_ends, 1) - questions.USER_LOOKBACK_S
-        # The failure that makes the oldest visible job a retry lies a little further back.
-        self.user_floors = by_count.clip(lower=by_age) - RETRY_WITHIN_S
+        # The oldest visible job's submission, and what led up to that, lie a little further back.
+        self.user_floors = by_count.clip(lower=by_age) - 2 * LEAD_UP_S
 
 
 def _nth_last(times: Ints, n: int) -> int:

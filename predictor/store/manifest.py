@@ -13,12 +13,12 @@ import numpy as np
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.table import iso
-from jobrisk.models.fitted import Candidate, FitRecord
+from jobrisk.models.records import Candidate, FitRecord, RuntimeCandidate
 from jobrisk.models.schedule import Window
 from jobrisk.models.settings import Settings
 from jobrisk.predictor.store.history import Part
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest)-[0-9a-f]{16}(\.[a-z]+)?")
 _LIBRARIES = ("joblib", "lightgbm", "numpy", "pandas", "pyarrow", "rapidfuzz", "scikit-learn")
 
@@ -63,6 +63,11 @@ class Manifest:
     @property
     def span(self) -> tuple[int, int]:
         return self.parts[0].first_submit, max(part.last_event for part in self.parts)
+
+    def ages(self, now: int) -> tuple[int, int]:
+        """The seconds since the serving window began, and since the last event on record."""
+        began = max((window.start for window in self.schedule if window.start <= now), default=now)
+        return now - min(max(began, self.span[0]), now), max(now - self.span[1], 0)
 
     def to_json(self) -> str:
         content = asdict(self)
@@ -112,7 +117,11 @@ def _record(window: dict[str, Any]) -> FitRecord:
     start = int(np.datetime64(window["start"].removesuffix("Z"), "s").astype(np.int64))
     candidates = tuple(Candidate(**candidate) for candidate in window["candidates"])
     counts = {name: window[name] for name in ("outcomes", "failures", "threshold", "held_out", "specialists")}
-    return FitRecord(start=start, candidates=candidates, **counts)
+    # Format 1 had no runtime or wait models.
+    runtimes = tuple(RuntimeCandidate(**candidate) for candidate in window.get("runtime_candidates", ()))
+    return FitRecord(
+        start, candidates=candidates, runtime_candidates=runtimes, wait_method=window.get("wait_method", ""), **counts
+    )
 
 
 def _checked(manifest: Manifest) -> Manifest:

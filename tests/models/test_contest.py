@@ -4,8 +4,9 @@ import pytest
 from jobrisk.features.table import DAY
 from jobrisk.models import sampling
 from jobrisk.models.calibration import Calibration, alarm_threshold
-from jobrisk.models.contest import Judge, split_point
+from jobrisk.models.contest import Judge
 from jobrisk.models.sampling import Sample
+from jobrisk.models.window_samples import split_point
 from sites import blank_site, table, timeline_of, with_failures
 
 JOBS = 6_000
@@ -27,7 +28,7 @@ def test_a_clearly_better_candidate_wins_and_a_lucky_one_does_not(timeline, ever
     assert judge.winner([flat, (flat + TRUTH) / 2, TRUTH]) == 2
     lucky = TRUTH.copy()
     lucky[0] = timeline.label[0]
-    assert judge.brier(lucky) < judge.brier(TRUTH)
+    assert judge.loss(lucky) < judge.loss(TRUTH)
     assert judge.winner([TRUTH, lucky]) == 0
 
 
@@ -55,7 +56,9 @@ def test_a_capped_sample_favours_the_rare_class_and_its_weights_undo_that(everyt
 
 def test_a_burst_counts_for_less_than_its_size():
     timeline = timeline_of(table(*[{}] * 4, {"user": "v", "submit": 1}, {"submit": DAY}))
-    assert sampling.burst_weighted(timeline, np.arange(6)).weights == pytest.approx([1, 2**-0.5, 3**-0.5, 0.5, 1, 1])
+    assert sampling.burst_weighted(timeline, np.arange(6)).weights == pytest.approx(
+        np.cbrt([1, 1 / 2, 1 / 3, 1 / 4, 1, 1])
+    )
 
 
 def test_a_busy_site_keeps_training_windows_of_different_lengths(monkeypatch):

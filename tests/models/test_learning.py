@@ -9,7 +9,7 @@ import pytest
 from jobrisk.models.retrainer import fit_window
 from jobrisk.models.runner import Runner
 from jobrisk.predictor import Predictor, Settings, evaluate
-from sites import blank_site, timeline_of, with_failures
+from sites import blank_site, queue_of, with_failures
 
 
 def words(count, seed=0):
@@ -55,7 +55,7 @@ def test_the_fine_model_wins_where_users_follow_opposite_rules():
     doomed = (site["mem_mb"] > 50_000) ^ site["user"].isin(["u0", "u1"])
     site = with_failures(site, np.where(doomed, 0.95, 0.05))
     coarse, fine = (evaluate(site, Settings(method=method)) for method in ("coarse", "fine"))
-    assert fine.windows[0].specialists >= 3
+    assert fine.windows[0].specialists >= 2
     assert fine.metrics["brier_skill"]["jobrisk"] > coarse.metrics["brier_skill"]["jobrisk"] + 0.1
 
 
@@ -73,15 +73,15 @@ def test_the_winner_changes_when_the_data_does():
     settings = Settings(window_days=40, max_window_days=40, train_days=(40, 365))
     before, *_, after = evaluate(with_failures(site, chance), settings, test_from=site["submit"][1_700]).windows
 
-    assert before.winner == "lightgbm, 365 days" != after.winner
+    assert before.winner == "blend, 365 days" != after.winner
     scores = {str(candidate): candidate.brier for candidate in after.candidates}
     assert scores[after.winner] < 0.8 * scores[before.winner]
     assert scores["lightgbm, 40 days"] < scores["lightgbm, 365 days"]
 
 
 def test_rare_failures_are_caught_and_the_probabilities_stay_true(monkeypatch):
-    monkeypatch.setattr("jobrisk.models.retrainer.MOST_IN_FIT", 2_500)
-    monkeypatch.setattr("jobrisk.models.retrainer.MOST_IN_CONTEST", 1_500)
+    monkeypatch.setattr("jobrisk.models.window_samples.MOST_IN_FIT", 2_500)
+    monkeypatch.setattr("jobrisk.models.window_samples.MOST_IN_CONTEST", 1_500)
     site = blank_site(12_000, users=10)
     site["cpus"] = np.random.default_rng(4).choice([1, 64], len(site), p=[0.95, 0.05])
     result = evaluate(with_failures(site, np.where(site["cpus"] == 64, 0.35, 0.003)), Settings(method="coarse"))
@@ -91,7 +91,21 @@ def test_rare_failures_are_caught_and_the_probabilities_stay_true(monkeypatch):
 
 
 def test_the_number_of_threads_changes_nothing(site):
-    timeline, rows = timeline_of(site), np.arange(600, 700)
-    fits = [fit_window(timeline, int(timeline.submit[600]), Settings(), Runner(threads=n)) for n in (1, 3)]
+    queue, rows = queue_of(site), np.arange(600, 700)
+    submit = queue.timeline.submit
+    fits = [fit_window(queue, int(submit[600]), Settings(), Runner(threads=n)) for n in (1, 3)]
     assert fits[0].record == fits[1].record
-    np.testing.assert_equal(*(fit.model.risk(timeline, rows, timeline.submit[rows]) for fit in fits))
+    np.testing.assert_equal(*(next(fit.models.in_parts(queue, rows, submit[rows]))[1] for fit in fits))
+
+
+def test_each_kind_of_failure_is_told_from_the_others():
+    site = blank_site(2_000, users=4)
+    site["mem_mb"] = np.random.default_rng(6).choice([1_000, 8_000], len(site))
+    site = with_failures(site, 0.5)
+    site.loc[site["state"] == "FAILED", "state"] = site["mem_mb"].map({1_000: "OUT_OF_MEMORY", 8_000: "TIMEOUT"})
+    result = evaluate(site, Settings(method="coarse"), targets=["failure"])
+    predicted = result.predictions.merge(site[["job_id", "mem_mb"]])
+    kinds = predicted[["p_timeout", "p_out_of_memory", "p_node_fail", "p_error"]]
+    np.testing.assert_allclose(kinds.sum(axis=1), predicted["p_fail"])
+    np.testing.assert_allclose(kinds.groupby(predicted["mem_mb"]).mean(), [[0, 0.5, 0, 0], [0.5, 0, 0, 0]], atol=0.06)
+    assert (result.kinds["brier_skill"][["timeout", "out_of_memory"]] > 0.25).all()

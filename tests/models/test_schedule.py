@@ -18,7 +18,15 @@ def lengths_in_days(per_day, days, **settings):
 
 
 def test_a_huge_site_refits_daily():
-    assert lengths_in_days(100_000, 8)[-4:] == pytest.approx(1, abs=0.01)
+    assert lengths_in_days(100_000, 16)[-4:] == pytest.approx(1, abs=0.01)
+
+
+def test_a_wave_of_failures_opens_a_window_within_the_day():
+    ends, failed = outcomes(1_000, 50, failure_rate=0.01)
+    *_, last = windows_from_scratch(ends, failed, Settings(), 0)
+    wave = np.full(100, last.start + 60)
+    assert [window.start for window in windows_after(last, wave, wave > 0, Settings())] == [last.start + 61]
+    assert windows_after(last, wave, wave < 0, Settings()) == []
 
 
 def test_a_tiny_site_refits_often_while_young_and_monthly_later():

@@ -89,7 +89,7 @@ def test_evaluate_in_each_format(jobrisk, log, site):
     assert len(pd.read_csv("p.csv")) == (site["submit"][:600] >= site["submit"][400]).sum()
     summary = json.loads(jobrisk(*command, "--format", "json").stdout)
     assert summary["metrics"]["always succeeds"]["precision"] is None
-    assert len(summary["windows"][0]["candidates"]) == 4
+    assert len(summary["windows"][0]["candidates"]) == 5
     table = pd.read_csv(io.StringIO(jobrisk(*command, "--format", "csv").stdout), index_col="predictor")
     assert table.loc["jobrisk"].to_dict() == pytest.approx(summary["metrics"]["jobrisk"])
 
@@ -143,3 +143,31 @@ def test_help_imports_no_data_library():
     run = subprocess.run([RUN[0], "-X", "importtime", *RUN[1:], "--help"], capture_output=True, text=True, check=True)
     assert "click" in run.stderr
     assert "numpy" not in run.stderr
+
+
+def test_one_job_gets_a_card_with_its_missing_directory_and_the_models_age(jobrisk, store, tmp_path):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -J relax -o logs/out\n")
+    lines = jobrisk("score", "--script", "job.sh", "--user", "user01", "--model", store).stdout.splitlines()
+    assert lines[0] == "Job:     1, relax, user01"
+    assert f"Advice:  the output directory {tmp_path}/logs does not exist" in lines
+    assert [line.split()[0] for line in lines[-3:]] == ["Runtime:", "Wait:", "The"]
+
+
+def test_the_table_is_by_core_hours_at_risk_with_an_array_on_one_line(jobrisk, store):
+    rows = ["job_id,user,cpus", "1,user01,1", "7_1,user01,512", "7_2,user01,512", "7_[3-9],user01,512", "8,user01,64"]
+    lines = jobrisk("score", "-", "--model", store, stdin="\n".join(rows)).stdout.splitlines()
+    assert [(line.split()[0], line.split()[3]) for line in lines[1:-1]] == [("7_*", "9"), ("8", "1"), ("1", "1")]
+
+
+@pytest.mark.parametrize(("threshold", "status"), [(0.001, 3), (0.999, 0)])
+def test_fail_above_sets_the_exit_status_and_still_prints(jobrisk, store, threshold, status):
+    assert (
+        "Risk:"
+        in jobrisk("score", "--user", "user01", "--model", store, "--fail-above", threshold, status=status).stdout
+    )
+
+
+def test_compare_partitions(jobrisk, store):
+    arguments = ["score", "--user", "user01", "--cpus", 1, "--time", 10, "--mem", "1G", "--gpus", 0, "--model", store]
+    lines = jobrisk(*arguments, "--compare-partitions", "--now", "2025-04-01").stdout.splitlines()
+    assert {line.split()[1] for line in lines if line.startswith("synthetic")} == {"short", "batch", "long"}

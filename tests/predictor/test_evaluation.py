@@ -21,6 +21,7 @@ def test_metrics_by_hand():
             "average_precision": (1 + 2 / 3) / 2,
             "brier_skill": 1 - (0.01 + 0.49 + 0.36 + 0.04 + 0.04) / 5 / 0.24,
             "calibration_error": (0.1 + 0.7 + 0.6 + 0.4) / 5,
+            "caught_at_80_precision": 1 / 2,
         }
     )
 
@@ -72,3 +73,30 @@ def test_nothing_to_score_is_an_error(site):
         evaluate(site, test_from="2030-01-01T00:00:00Z")
     with pytest.raises(JobriskError, match="no job with a start time"):
         evaluate(site.drop(columns="start"), at="start")
+
+
+def test_a_lone_huge_array_counts_once_per_submission():
+    singles = [{"submit": 100 * n, "state": "FAILED" if n % 2 else "COMPLETED", "cpus": 8} for n in range(10)]
+    array = [{"submit": 5_000, "user": "v", "state": "FAILED", "cpus": 1}] * 90
+    jobs = table(*(job | {"start": job["submit"], "end": job["submit"] + 36} for job in singles + array))
+    views = evaluate(jobs, test_from="2025-01-01", timezone="UTC").views
+    assert views["base_rate"].to_dict() == pytest.approx(
+        {
+            "every job": 95 / 100,
+            "per submission": 6 / 11,
+            "by core-hours": (5 * 8 + 90) / (10 * 8 + 90),
+            "a user's first jobs": (2 + 90) / (5 + 90),
+            "an application's first runs": 90 / 91,
+        }
+    )
+
+
+def test_each_target_is_the_same_alone_as_with_the_others(site):
+    settings = Settings(method="coarse")
+    together = evaluate(site, settings)
+    for target, column in (("failure", "p_fail"), ("runtime", "runtime_bound_s"), ("wait", "wait_bound_s")):
+        alone = evaluate(site, settings, targets=[target])
+        pd.testing.assert_series_equal(alone.predictions[column], together.predictions[column])
+        assert [alone.metrics.empty, alone.runtime.empty, alone.wait.empty].count(False) == 1
+    with pytest.raises(JobriskError, match="targets should be among failure, runtime, wait"):
+        evaluate(site, targets=["speed"])

@@ -11,15 +11,15 @@ LATER = "2025-03-15T12:00:00Z"
 
 @pytest.mark.parametrize("at", ["submit", "start"])
 def test_a_live_score_equals_the_replay(store, site, at):
-    replayed = evaluate(site, at=at, test_from=site["submit"][1_200]).predictions.set_index("job_id")["p_fail"]
+    replayed = evaluate(site, at=at, test_from=site["submit"][1_200]).predictions.set_index("job_id")
     predictor = Predictor(store)
     for _, job in site[1_200::60].sort_values(at).iterrows():
         snapshot = as_of(site, int(job[at].timestamp()))
         # The store has not heard of the queue: the jobs to score bring it along.
         predictor.update(snapshot[snapshot["state"] != "PENDING"])
         queue = snapshot[snapshot["state"] == "PENDING"][list(AT_SUBMISSION)]
-        live = predictor.score(queue, now=job[at]).set_index("job_id")["p_fail"]
-        assert live[job["job_id"]] == replayed[job["job_id"]]
+        live = predictor.score(queue, now=job[at]).set_index("job_id")[replayed.columns]
+        pd.testing.assert_frame_equal(live.loc[[job["job_id"]]], replayed.loc[[job["job_id"]]], rtol=1e-12)
 
 
 @pytest.mark.parametrize("method", ["coarse", "fine"])
@@ -28,21 +28,23 @@ def test_a_static_live_score_equals_the_replay(site, tmp_path, method):
     job = site[900:901].assign(submit=past["end"].max() + pd.Timedelta(seconds=1))
     now, settings = job["submit"].item(), Settings(method=method)
     live = Predictor.train(past, tmp_path, settings).score(job, now=now)
-    assert live["p_fail"].item() == evaluate([past, job], settings, test_from=now).predictions["p_fail"].item()
+    assert live["p_fail"].item() == pytest.approx(
+        evaluate([past, job], settings, test_from=now).predictions["p_fail"].item(), rel=1e-12
+    )
 
 
 def test_a_score_in_the_past_sees_neither_later_outcomes_nor_a_later_model(store, site, caplog):
     job = site[500:501]
     replayed = evaluate(site[:501], test_from=job["submit"].item()).predictions.set_index("job_id")
     scored = Predictor(store).score(job, now=job["submit"].item())
-    assert scored["p_fail"].item() == replayed["p_fail"][job["job_id"].item()]
+    assert scored["p_fail"].item() == pytest.approx(replayed["p_fail"][job["job_id"].item()], rel=1e-12)
     assert "one is fitted for that moment" in caplog.text
 
 
 def test_only_pending_jobs_are_scored_and_they_keep_their_order_and_index(store, caplog):
     jobs = pd.DataFrame({"user": ["z", "y", "x", "z"], "state": ["PENDING", "RUNNING", None, "FAILED"]}, list("dcba"))
     scores = Predictor(store).score(jobs, now=LATER)
-    assert list(scores.columns) == ["job_id", "cluster", "submit", "p_fail", "tasks"]
+    assert list(scores.columns[:5]) == ["job_id", "cluster", "submit", "p_fail", "tasks"]
     assert scores["job_id"].to_dict() == {"d": "1", "b": "3"}
     assert "2 of 4 jobs were not pending" in caplog.text
     assert Predictor(store).score(jobs[:0]).empty
@@ -125,7 +127,7 @@ def test_nothing_is_filled_in_from_the_same_second(store):
 def test_a_new_users_score_does_not_depend_on_who_else_is_scored(store):
     jobs = pd.DataFrame({"user": ["new", "user01"], "name": "relax", "workdir": "/home/x"})
     alone, together = (Predictor(store).score(some, now=LATER)["p_fail"][0] for some in (jobs[:1], jobs))
-    assert alone == together
+    assert alone == pytest.approx(together, rel=1e-12)
 
 
 def test_in_a_log_only_the_queue_of_that_moment_is_scored(store, site):

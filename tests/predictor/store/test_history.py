@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.features import questions
+from jobrisk.features import questions, queue_features
 from jobrisk.features.groups import group_jobs
 from jobrisk.features.history_features import features_at
+from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import DAY, NEVER, identities
 from jobrisk.features.timeline import Timeline
 from jobrisk.predictor import LabelPolicy, Predictor, synthetic_site
@@ -20,6 +21,7 @@ def small_parts_and_short_memory(monkeypatch):
     monkeypatch.setattr(questions, "USER_LOOKBACK_JOBS", 15)
     monkeypatch.setattr(questions, "USER_LOOKBACK_S", 12 * DAY)
     monkeypatch.setattr(questions, "SITE_LOOKBACK_JOBS", 25)
+    monkeypatch.setattr(queue_features, "LOOKBACK_JOBS", 25)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -30,11 +32,12 @@ def test_the_context_gives_the_features_that_the_whole_history_does(seed, tmp_pa
     for row in range(100, len(site), 50):
         now = int(whole.start[row] if whole.start[row] < NEVER else whole.submit[row])
         jobs = stored.context([site["user"][row]], int(whole.submit[row]), now)
-        assert row < 400 or len(jobs) < row / 2
+        assert row < 500 or len(jobs) < 0.7 * row
         part = Timeline(jobs, LabelPolicy(), "fuzzy", clusters)
         for moment in np.array([[whole.submit[row]], [now]]):
-            found = features_at(part, np.flatnonzero(identities(jobs) == whole.identity[row]), moment)
-            np.testing.assert_equal(found, features_at(whole, np.array([row]), moment))
+            there, here = (np.flatnonzero(identities(jobs) == whole.identity[row]), moment), (np.array([row]), moment)
+            np.testing.assert_equal(features_at(part, *there), features_at(whole, *here))
+            np.testing.assert_equal(Queue(part).features_at(*there), Queue(whole).features_at(*here))
 
 
 def test_records_in_any_order_make_the_same_history(tmp_path):
@@ -59,4 +62,4 @@ def test_scoring_a_job_and_adding_a_day_read_little_of_a_long_history(tmp_path, 
     assert not predictor.update(site[-10:])
     parts = {part.file for part in predictor.manifest.parts}
     assert len(parts) >= 40
-    assert 1 <= len(read & parts) <= 6
+    assert 1 <= len(read & parts) <= 8

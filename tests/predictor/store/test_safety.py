@@ -191,11 +191,12 @@ def test_train_leaves_a_folder_of_other_files_alone(site, tmp_path, name):
     assert contents(tmp_path) == {Path(name): b"mine"}
 
 
-def test_a_store_of_format_1_opens_whole(tmp_path):
-    store = shutil.copytree(Path(__file__).parents[2] / "data" / "store-format-1", tmp_path / "model")
+@pytest.mark.parametrize(("version", "winner", "level"), [(1, "lightgbm, 90 days", 0.95), (2, "blend, 90 days", 0.9)])
+def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, version, winner, level):
+    store = shutil.copytree(Path(__file__).parents[2] / "data" / f"store-format-{version}", tmp_path / "model")
     subprocess.run(["chmod", "-R", "go-w", store], check=True)
     predictor = Predictor(store)
-    assert predictor.windows[0].winner == "lightgbm, 90 days"
+    assert predictor.windows[0].winner == winner
     predictor.update()
     manifest = predictor.manifest
     assert (manifest.timezone, manifest.settings.train_days) == ("Europe/Paris", (7, 90))
@@ -204,3 +205,5 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     assert (len(jobs), manifest.jobs) == (300, 300)
     assert jobs.drop(columns=["qos", "command", "array_id"]).notna().all(axis=None)
     assert 0 < risk(store) < 1
+    assert (manifest.settings.wait_level, manifest.windows[-1].wait_method) == (level, "queue model")
+    assert manifest.windows[-1].runtime_candidates

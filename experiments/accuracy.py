@@ -1,0 +1,50 @@
+"""What `jobrisk evaluate` finds on real logs, as the Markdown tables of docs/results.md.
+
+python experiments/accuracy.py LOG[@TEST_FROM]...
+"""
+
+from collections import defaultdict
+
+import pandas as pd
+from logs import markdown, named_logs
+
+from jobrisk.predictor import Evaluation, evaluate
+
+FAILURE = ["brier_skill", "average_precision", "roc_auc", "s_score", "caught_at_80_precision", "calibration_error"]
+
+
+def failure(result: Evaluation) -> dict[str, object]:
+    best_rule = result.metrics["brier_skill"].drop("jobrisk").max()
+    return {"at": result.at, **result.metrics.loc["jobrisk", FAILURE], "best rule's skill": best_rule}
+
+
+def runtime(table: pd.DataFrame) -> dict[str, object]:
+    ours, errors = table.loc["jobrisk"], table["absolute_error_s"]
+    ratio = {"error / Last-2's": errors["jobrisk"] / errors["Last-2"]}
+    return {**table["accuracy"], **ratio, **ours[["underestimated", "bound_coverage"]]}
+
+
+def wait(table: pd.DataFrame) -> dict[str, object]:
+    ours, bmbp = table.loc["jobrisk"], table.loc["BMBP"]
+    return {
+        "coverage": ours["coverage"],
+        "BMBP's": bmbp["coverage"],
+        "median bound, min": f"{ours['median_bound_s'] / 60:,.0f}",
+        "BMBP's, min": f"{bmbp['median_bound_s'] / 60:,.0f}",
+        "pinball loss / BMBP's": ours["pinball_loss_s"] / bmbp["pinball_loss_s"],
+    }
+
+
+if __name__ == "__main__":
+    tables = defaultdict(list)
+    for name, jobs, since in named_logs(__doc__):
+        log, result = {"log": name}, evaluate(jobs, test_from=since)
+        at_start = evaluate(jobs, at="start", test_from=since, targets=["failure"])
+        tables["failure"] += [log | failure(result), log | failure(at_start)]
+        tables["views"].append(log | result.views["brier_skill"].to_dict())
+        tables["kinds"].append(log | result.kinds["brier_skill"].to_dict())
+        tables["runtime"].append(log | runtime(result.runtime))
+        if result.wait["pinball_loss_s"]["BMBP"]:
+            tables["wait"].append(log | wait(result.wait))
+    for title, rows in tables.items():
+        print(f"{title}\n\n{markdown(pd.DataFrame(rows))}\n")

@@ -1,0 +1,52 @@
+"""The record of how a window's models were chosen."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from jobrisk.features.table import iso
+
+
+@dataclass(frozen=True)
+class Candidate:
+    algorithm: str
+    train_days: float | None
+    """None for all history."""
+    jobs: int
+    brier: float
+    won: bool
+
+    def __str__(self) -> str:
+        return self.algorithm if self.train_days is None else f"{self.algorithm}, {self.train_days:g} days"
+
+
+@dataclass(frozen=True)
+class RuntimeCandidate:
+    name: str
+    accuracy: float
+    won: bool
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    start: int
+    outcomes: int
+    failures: int
+    threshold: float = 0.5
+    held_out: int = 0
+    candidates: tuple[Candidate, ...] = ()
+    """Empty where smoothed rates serve."""
+    specialists: int = 0
+    runtime_candidates: tuple[RuntimeCandidate, ...] = ()
+    """Empty where Last-2 serves for want of history."""
+    wait_method: str = ""
+
+    @property
+    def winner(self) -> str:
+        return next((str(candidate) for candidate in self.candidates if candidate.won), "smoothed rates")
+
+    @property
+    def runtime_winner(self) -> str:
+        return next((candidate.name for candidate in self.runtime_candidates if candidate.won), "Last-2")
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"start": iso(self.start), "winner": self.winner}

@@ -1,0 +1,46 @@
+"""Lengths of time, sizes and sets of names, as people read and type them."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+
+_SPANS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+_LONGEST_TEXT = 80
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(chance: float) -> str:
+    return "under 1%" if chance < 0.005 else "over 99%" if chance >= 0.995 else f"{chance:.0%}"
+
+
+def span(seconds: float) -> str:
+    """In whole units, of which there are at least two: `90 minutes`, `2 hours`."""
+    unit, length = next(((unit, length) for unit, length in _SPANS if seconds >= 2 * length), ("second", 1))
+    return counted(int(seconds // length), unit)
+
+
+def model_age(model_s: int, history_s: int) -> str:
+    return f"The model is {span(model_s)} old, and the newest record {span(history_s)}."
+
+
+def clock(seconds: float) -> str:
+    """As Slurm takes it: `6:00:00`, `2-12:00:00`."""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    return f"{f'{days}-{hour:02}' if days else hour}:{minute:02}:{second:02}"
+
+
+def memory(megabytes: int) -> str:
+    return f"{megabytes}M" if megabytes % 1_024 else f"{megabytes // 1_024}G"
+
+
+def glob(texts: Sequence[str]) -> str:
+    """A short pattern that matches them all: `relax_*`."""
+    if len(set(texts)) == 1 and len(texts[0]) <= _LONGEST_TEXT:
+        return texts[0]
+    head = commonprefix(list(texts)).rstrip("0123456789")[:_LONGEST_TEXT]
+    tail = commonprefix([text[len(head) :][::-1] for text in texts]).rstrip("0123456789")[: _LONGEST_TEXT // 4]
+    return f"{head}*{tail[::-1]}"

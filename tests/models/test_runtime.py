@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from jobrisk.features.table import HOUR
+from jobrisk.models.examples import Cases
+from jobrisk.models.regressors import LastTwo, Prep
+from jobrisk.predictor import Predictor, Settings, evaluate
+from sites import T0, blank_site, table, timeline_of
+
+
+def lasting(site, runtimes, state="COMPLETED"):
+    return site.assign(end=site["start"] + pd.to_timedelta(np.round(runtimes), "s"), state=state)
+
+
+@pytest.mark.parametrize(
+    ("moment", "limit", "expected"), [(50, None, HOUR), (101, None, 100), (999, None, 300), (999, 60, 60)]
+)
+def test_last_two(moment, limit, expected):
+    runs = ({"start": 0, "end": end, "state": "COMPLETED"} for end in (100, 200, 400))
+    timeline = timeline_of(table(*runs, {"end": 500, "state": "CANCELLED"}, {"submit": 1, "time_limit_s": limit}))
+    cases = Cases.at(timeline, np.array([4]), np.array([T0 + moment]))
+    assert np.expm1(LastTwo().predict(cases)) == pytest.approx([expected])
+
+
+def test_prep_has_a_regressor_for_each_path_cluster_and_backs_off_for_an_unseen_one():
+    site = blank_site(204)
+    site["workdir"] = [f"/p/{word}/run{n}" for n in range(100) for word in ("mof", "zeolite")] + [
+        *("/p/mof/run900", "/p/zeolite/run900", "/p/mof/unseen", "/elsewhere")
+    ]
+    timeline = timeline_of(lasting(site, np.where(site["workdir"].str.contains("mof"), 10, 20)))
+    past, new = (Cases.at(timeline, rows, timeline.submit[rows]) for rows in (np.arange(200), np.arange(200, 204)))
+    *known, unknown = np.expm1(Prep(past, timeline.log_runtime[:200], np.ones(200)).predict(new))
+    assert known == pytest.approx([10, 20, 10])
+    assert 9.99 < unknown < 20.01
+
+
+def test_interleaved_applications_are_told_apart_and_the_bound_covers():
+    site, random = blank_site(3_000, users=3), np.random.default_rng(7)
+    which = random.integers(3, size=len(site))
+    site["name"] = np.array(["align", "relax", "sweep"])[which]
+    site = lasting(site, np.array([60, 600, 6_000])[which] * random.lognormal(0, 0.2, len(site)))
+    runtime = evaluate(site, Settings(method="coarse"), targets=["runtime"]).runtime
+    assert runtime["accuracy"]["jobrisk"] > 0.8 > 0.5 > runtime["accuracy"]["Last-2"]
+    assert 0.92 < runtime["bound_coverage"]["jobrisk"] < 0.98
+
+
+def test_the_bound_exceeds_a_limit_that_jobs_run_into_and_the_estimate_does_not(tmp_path):
+    site = blank_site(1_000, users=2).assign(time_limit_s=HOUR)
+    doomed = site["user"] == "u0"
+    site = lasting(site, np.where(doomed, HOUR, 120), np.where(doomed, "TIMEOUT", "COMPLETED"))
+    slow, quick = Predictor.train(site, tmp_path).score(pd.DataFrame({"user": ["u0", "u1"]})).to_dict("records")
+    assert slow["runtime_s"] == pytest.approx(HOUR, rel=0.03)
+    assert slow["advice"] in ([f"raise --time to {to}:00:00, if the partition allows it"] for to in (2, 3))
+    assert quick["advice"] == ["lower --time to 0:15:00, which may let it start sooner"]
+
+
+def test_a_log_without_start_times_gives_no_runtime(tmp_path):
+    site = lasting(blank_site(300), np.full(300, 9)).drop(columns=["start", "start_unknown"])
+    score = Predictor.train(site, tmp_path).score(pd.DataFrame({"user": ["u0"]}))
+    assert score[["runtime_s", "runtime_bound_s"]].isna().all(axis=None)
