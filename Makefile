@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The editable install links each file, so it is redone when a folder gains or loses one.
 FOLDERS := $(shell find features models predictor -type d -not -name __pycache__)
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test test-slurm lint clean
 
 install: .venv/installed
 
@@ -19,6 +19,10 @@ demo: install
 # One thread for each test process: OpenMP is very slow on shared cores.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+
+# Needs root, on Debian: it installs Slurm and starts a private one.
+test-slurm: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m slurm tests/slurm
 
 lint: install
 	$(BIN)/ruff check .

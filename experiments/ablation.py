@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from logs import markdown, named_logs
 
 from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import DAY, NEVER
@@ -22,6 +21,7 @@ from jobrisk.models.retrainer import Scope
 from jobrisk.models.runner import Runner
 from jobrisk.predictor import Settings
 from jobrisk.predictor.replay import replay
+from logs import markdown, named_logs
 
 RESAMPLES = 1_000
 _RATES = r"\.(ended|(fail|timeout)_rate_(4|8|16|64|all)|last_outcome|since_end)$"
@@ -59,7 +59,7 @@ def variants() -> dict[str, Variant]:
 
 def daily_sums(jobs: pd.DataFrame, since: int, variant: Variant) -> pd.DataFrame:
     """For each day: its judged jobs, their failures, and the squared error."""
-    timeline = Timeline(jobs, variant.settings.policy, variant.settings.clustering)
+    timeline = Timeline.of(jobs, variant.settings.policy, variant.settings.clustering)
     rows = np.flatnonzero((timeline.submit >= since) & ~np.isnan(timeline.label) & (timeline.start < NEVER))
     moments, rows = np.append(timeline.submit[rows], timeline.start[rows]), np.tile(rows, 2)
     scope = Scope(("failure",), variant.candidates, lambda feature: not re.search(variant.features, feature))

@@ -6,9 +6,9 @@ python experiments/accuracy.py LOG[@TEST_FROM]...
 from collections import defaultdict
 
 import pandas as pd
-from logs import markdown, named_logs
 
 from jobrisk.predictor import Evaluation, evaluate
+from logs import markdown, named_logs
 
 FAILURE = ["brier_skill", "average_precision", "roc_auc", "s_score", "caught_at_80_precision", "calibration_error"]
 

@@ -11,7 +11,6 @@ import heapq
 
 import numpy as np
 import pandas as pd
-from logs import markdown, named_logs
 
 from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import NEVER, numbers
@@ -20,6 +19,7 @@ from jobrisk.models.retrainer import Scope
 from jobrisk.models.runner import Runner
 from jobrisk.predictor import Settings
 from jobrisk.predictor.replay import replay
+from logs import markdown, named_logs
 
 BACKFILL_DEPTH = 500
 SHORT_S = 10
@@ -71,7 +71,7 @@ def machine_size(start: np.ndarray, end: np.ndarray, cpus: np.ndarray) -> int:
 
 
 def compare(jobs: pd.DataFrame, since: int) -> dict[str, str]:
-    timeline = Timeline(jobs, Settings().policy)
+    timeline = Timeline.of(jobs, Settings().policy)
     rows = np.flatnonzero((timeline.submit >= since) & ~np.isnan(timeline.log_runtime))
     submit, start, end = timeline.submit[rows], timeline.start[rows], timeline.end[rows]
     cpus, runtime = np.nan_to_num(numbers(jobs["cpus"])[rows], nan=1), np.maximum(end - start, 1)

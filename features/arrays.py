@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Bools: TypeAlias = NDArray[np.bool_]
@@ -15,14 +16,30 @@ MISSING = np.uint64(0)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
-def hashed(values: "pd.Series[Any]") -> Hashes:
-    """A 64-bit hash of each value, or MISSING where there is none."""
-    codes, distinct = pd.factorize(values)
-    if pd.api.types.is_numeric_dtype(values):
-        hashes = pd.util.hash_array(distinct.to_numpy(dtype=np.int64) + 1)
-    else:
-        hashes = pd.util.hash_array(distinct.to_numpy(dtype=object), categorize=False)
-    return np.append(hashes, MISSING)[codes]
+class Distinct:
+    """A column's distinct values, so that each is worked on once."""
+
+    def __init__(self, column: "pd.Series[Any] | pa.Array") -> None:
+        values = pa.array(column) if isinstance(column, pd.Series) else column
+        encoded = (values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values).dictionary_encode()
+        self.texts: pa.Array = encoded.dictionary
+        places = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+        self.places: Ints = places.to_numpy()
+        """Each row's place in `texts`, or -1."""
+
+    def hashes(self, derived: pa.Array | None = None) -> Hashes:
+        """For each row, a 64-bit hash of its value or of what was derived from it, or MISSING."""
+        values = (self.texts if derived is None else derived).to_numpy(zero_copy_only=False)
+        return np.concatenate([pd.util.hash_array(values, categorize=False), [MISSING]])[self.places]
+
+
+def hashed(column: "pd.Series[Any] | pa.Array") -> Hashes:
+    return Distinct(column).hashes()
+
+
+def hashed_size(sizes: Floats) -> Hashes:
+    """No GPUs is the same request whether a source says 0 or nothing."""
+    return np.where(sizes > 0, pd.util.hash_array(np.fmax(sizes, 0).astype(np.int64)), MISSING)
 
 
 def combined(first: Hashes, *others: Hashes) -> Hashes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.streams import Events, Past, Stream
+from jobrisk.features.streams import Events, GroupIndex, Past
 from jobrisk.features.table import DAY
 
 LEAD_UP_S = 3 * DAY
@@ -23,15 +23,21 @@ class Circumstances:
     """Of the application: 0 for a success, 1 for a failure, 0.5 for neither, and -0.5 for none."""
 
 
-def circumstances(submit: Ints, end: Ints, outcome: Floats, users: Ints, applications: Ints) -> Circumstances:
-    def lead_up(times: Ints, codes: Ints, since: Ints | int = submit - LEAD_UP_S) -> Past:
-        events = Events(times)
-        return Past(Stream(events, codes, {}), codes, events.before(np.asarray(since)), events.before(submit))
+def circumstances(
+    submits: Events, ends: Events, submit: Ints, end: Ints, outcome: Floats, index: GroupIndex
+) -> Circumstances:
+    ranks: dict[Events, Ints] = {}
 
-    def since_last(times: Ints) -> Floats:
-        return np.log1p(np.fmin(submit - lead_up(times, users).last().of(times), LEAD_UP_S))
+    def before(events: Events, group: str) -> Past:
+        if events not in ranks:
+            ranks[events] = events.before(submit)
+        return Past(index.stream(events, group), index.codes(group), 0, ranks[events])
 
-    unfinished = lead_up(submit, users, 0).count - lead_up(np.minimum(end, submit + LEAD_UP_S), users, 0).count
-    last_outcome = np.nan_to_num(lead_up(end, applications).last().of(outcome), nan=-0.5)
-    values = since_last(submit), since_last(end), np.log1p(unfinished), last_outcome
+    def since_last(past: Past, times: Ints) -> Floats:
+        return np.log1p(np.fmin(submit - past.last().of(times), LEAD_UP_S))
+
+    submitted, last = before(submits, "user"), before(ends, "application").last()
+    unfinished = submitted.count - before(Events(np.minimum(end, submit + LEAD_UP_S)), "user").count
+    last_outcome = np.where(submit - last.of(end) <= LEAD_UP_S, outcome[last.rows], -0.5)
+    values = since_last(submitted, submit), since_last(before(ends, "user"), end), np.log1p(unfinished), last_outcome
     return Circumstances(*(each.astype(np.float32) for each in values))

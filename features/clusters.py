@@ -6,19 +6,35 @@ set of jobs, never on the order in which their records arrived.
 """
 
 from collections import deque
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from rapidfuzz import fuzz, process
 
-from jobrisk.features.arrays import MISSING, Hashes
+from jobrisk.features.arrays import MISSING, Distinct, Hashes, Ints, within
 
 SIMILARITY = 80
 # These two bound the work for each key.
 NEWEST_CLUSTERS = 128
 COMPARED_CHARACTERS = 64
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Each job's key: its id, its scope, and its place among the distinct `texts`."""
+
+    ids: Hashes
+    scopes: Hashes
+    texts: pa.Array
+    places: Ints
+
+    @classmethod
+    def of(cls, column: Distinct, texts: pa.Array, scopes: Hashes) -> "Keys":
+        return cls(within(scopes, column.hashes(texts)), scopes, texts, column.places)
 
 
 def extend_clusters(known: pd.DataFrame | None, seen: pd.DataFrame) -> pd.DataFrame:
@@ -63,11 +79,32 @@ class _Founders:
         return self.ids[match[2]] if match else None
 
 
-def _assign(due: pd.DataFrame, founders: pd.DataFrame) -> Hashes:
+class ClusterIndex:
+    """A cluster table, for looking up the key of a job that comes after all of it."""
+
+    def __init__(self, clusters: pd.DataFrame) -> None:
+        self._ids, self._clusters = pd.Index(clusters["id"]), clusters["cluster"].to_numpy()
+        self._ids.get_indexer(self._ids[:1])  # Builds its hash table now, not in the first request.
+        founders = clusters[clusters["cluster"] == clusters["id"]].sort_values(["scope", "first_seen", "key"])
+        self._founders = _by_scope(founders.groupby("scope").tail(NEWEST_CLUSTERS))
+
+    def clustered(self, keys: Keys) -> Hashes:
+        if (identity := keys.ids[0]) in self._ids:
+            return np.array([self._clusters[self._ids.get_loc(identity)]], dtype=np.uint64)
+        founders = self._founders.get(int(keys.scopes[0])) if identity != MISSING else None
+        nearest = founders.nearest(keys.texts[0].as_py()[:COMPARED_CHARACTERS]) if founders else None
+        return np.array([nearest or identity], dtype=np.uint64)
+
+
+def _by_scope(founders: pd.DataFrame) -> dict[int, _Founders]:
     scopes: dict[int, _Founders] = {}
     for scope, _, key, identity in _rows(founders):
         scopes.setdefault(scope, _Founders()).add(key, identity)
-    clusters = []
+    return scopes
+
+
+def _assign(due: pd.DataFrame, founders: pd.DataFrame) -> Hashes:
+    scopes, clusters = _by_scope(founders), []
     for (scope, _), together in groupby(_rows(due), itemgetter(0, 1)):
         # Clusters from the same second come last, so they cannot hide history that a job would have had.
         earlier, same_second = scopes.setdefault(scope, _Founders()), _Founders()

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jobrisk.features import activity_features, outcome_features
-from jobrisk.features.arrays import Floats, Ints
+from jobrisk.features.arrays import MISSING, Floats, Ints
 from jobrisk.features.habit_features import habits
 from jobrisk.features.neighbour_features import neighbours
 from jobrisk.features.outcome_features import Named, lately, rare_kinds, rates, resubmission, runtimes, streaks, totals
@@ -22,7 +22,7 @@ _FROM_OUTCOMES = {
     **dict.fromkeys(["name", "dir", "request"], _CLOSE),
     **dict.fromkeys(["name_pattern", "name_cluster", "path_cluster", "parent", "grandparent"], _WIDER),
     **dict.fromkeys(["cpus", "limit"], _WIDER),
-    **dict.fromkeys(["account", "partition", "shape"], (totals,)),
+    "partition": (totals,),
     "site": (totals, rates, lately, rare_kinds),
 }
 _WITH_ACTIVITY = ("user", "application", "name", "dir", "request")
@@ -37,10 +37,11 @@ def features_at(timeline: Timeline, rows: Ints, moments: Ints) -> Features:
     asked = Questions(timeline, rows, moments)
     features: Features = {name: values.astype(np.float32) for name, values in _request(asked)}
     for group in _FROM_OUTCOMES:
-        if group in timeline.groups and not (absent := timeline.codes(group)[rows] < 0).all():
-            for name, values in _history(asked, group):
-                features[f"{group}.{name}"] = column = values.astype(np.float32)
-                column[absent] = np.nan
+        if group in timeline.groups and not (absent := timeline.groups[group][rows] == MISSING).all():
+            names, values = zip(*_history(asked, group), strict=True)
+            block = np.array(values, dtype=np.float32)
+            block[:, absent] = np.nan
+            features |= zip((f"{group}.{name}" for name in names), block, strict=True)
     return features | {f"similar.{name}": values.astype(np.float32) for name, values in neighbours(asked)}
 
 

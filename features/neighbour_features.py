@@ -35,13 +35,14 @@ _ROWS_AT_ONCE = 2_048  # So that a grid of them stays in the processor's cache.
 def neighbours(asked: Questions) -> Named:
     timeline = asked.timeline
     pasts = {group: asked.past(timeline.ends, group) for group in NEWEST}
+    sizes = {size: np.fmax(timeline.log_size[size], -1, dtype=np.float32) for size in _SIZE_FACTORS}
     parts = []
     for first in range(0, max(len(asked.rows), 1), _ROWS_AT_ONCE):
         part = slice(first, first + _ROWS_AT_ONCE)
         grids = [pasts[group].newest(count, part) for group, count in NEWEST.items()]
         others, found = (np.hstack(halves) for halves in zip(*grids, strict=True))
         rows = asked.rows[part, None]
-        gaps = dict(_gaps(timeline, rows, others, asked.moments[part, None], asked.user_floor[part, None]))
+        gaps = dict(_gaps(timeline, sizes, rows, others, asked.moments[part, None], asked.user_floor[part, None]))
         counted = found & timeline.marks["labelled"][others]
         weights = {view: _weights(gaps, factors) * counted for view, factors in VIEWS.items()}
         runtimes = _runtimes(timeline, rows, others, weights["all"] * np.exp(-0.5 * gaps["request"]))
@@ -50,7 +51,9 @@ def neighbours(asked: Questions) -> Named:
         yield name, np.concatenate([features[name] for features in parts])
 
 
-def _gaps(timeline: Timeline, rows: Ints, others: Ints, moments: Ints, floor: Ints) -> Iterator[tuple[str, Floats]]:
+def _gaps(
+    timeline: Timeline, sizes: _Gaps, rows: Ints, others: Ints, moments: Ints, floor: Ints
+) -> Iterator[tuple[str, Floats]]:
     """How far each earlier job is from the job asked about, in several respects."""
 
     def apart(values: Floats) -> Floats:
@@ -63,7 +66,7 @@ def _gaps(timeline: Timeline, rows: Ints, others: Ints, moments: Ints, floor: In
     for group, gap in _UNLIKE.items():
         request += np.float32(gap) * (timeline.codes(group)[others] != timeline.codes(group)[rows])
     for size, factor in _SIZE_FACTORS.items():
-        request += np.minimum(factor * apart(timeline.comparable_size[size]), 1.5)
+        request += np.minimum(factor * apart(sizes[size]), 1.5)
     submit = timeline.submit[others]
     yield "request", request
     yield "place", _PLACE

@@ -35,7 +35,7 @@ def rare_kinds(asked: Questions, group: str, past: Past) -> Named:
 
 
 def rates(asked: Questions, group: str, past: Past) -> Named:
-    timeline, last = asked.timeline, past.last()
+    timeline, last = asked.holding(group), past.last()
     for newest in (4, 16, 64):
         yield f"fail_rate_{newest}", fail_rate(past, newest)
     yield "timeout_rate_8", share(past.total("timed_out", 8), past.total("labelled", 8))

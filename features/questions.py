@@ -33,17 +33,26 @@ class Questions:
 
     def past(self, events: Events, group: str, *, since: Ints | None = None, until: Ints | None = None) -> Past:
         """The visible events of each job's group. `since` and `until` can only narrow them."""
-        shared = group in SHARED
+        timeline, shared = self.holding(group), group in SHARED
+        if timeline is self.timeline:
+            codes = timeline.codes(group)[self.rows]
+        else:
+            # Only the ends of shared groups are ever asked for.
+            events, codes = timeline.ends, timeline.index.codes_of(group, self.timeline.groups[group][self.rows])
         if (events, shared) not in self._ranks:
             floor = self._site_floor if shared else self.user_floor
             self._ranks[events, shared] = events.before(floor), events.before(self.moments)
         low, high = self._ranks[events, shared]
         low = low if since is None else np.maximum(low, events.before(since))
         high = high if until is None else np.minimum(high, events.before(until))
-        return Past(self._stream_of(events, group), self.timeline.codes(group)[self.rows], low, high)
+        return Past(self._stream_of(events, group), codes, low, high)
+
+    def holding(self, group: str) -> Timeline:
+        """The timeline that a group's earlier jobs are rows of."""
+        return self.timeline.site if group in SHARED else self.timeline
 
     def _stream_of(self, events: Events, group: str) -> Stream:
         """A stream is as long as the history, so only the one in use is kept."""
         if self._stream is None or self._stream[0] != (events, group):
-            self._stream = (events, group), self.timeline.stream(events, group)
+            self._stream = (events, group), self.holding(group).index.stream(events, group)
         return self._stream[1]

@@ -1,11 +1,13 @@
 """Events in time order, split by group, so that "this group, before then" is one binary search."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from jobrisk.features.arrays import Bools, Floats, Ints
+from jobrisk.features.arrays import MISSING, Bools, Floats, Hashes, Ints
 from jobrisk.features.table import NEVER
 
 _RANK_BITS = 32
@@ -21,7 +23,12 @@ class Events:
 
     def before(self, moments: Ints) -> Ints:
         """How many events happened strictly before each moment."""
-        return np.searchsorted(self.times, moments)
+        return self.times.searchsorted(moments)
+
+    def only(self, jobs: Bools) -> "Events":
+        some, kept = copy.copy(self), jobs[self.rows]
+        some.rows, some.times = self.rows[kept], self.times[kept]
+        return some
 
 
 class Stream:
@@ -34,23 +41,57 @@ class Stream:
         code = codes[events.rows]
         ranks = np.flatnonzero(code >= 0)
         self._sorted = np.sort((code[ranks] << _RANK_BITS) | ranks)
-        self.rows = np.append(0, events.rows[self._sorted & (2**_RANK_BITS - 1)])
+        self.rows = np.concatenate([[0], events.rows[self._sorted & (2**_RANK_BITS - 1)]])
         self._marks = marks
         self._totals: dict[str, Ints] = {}
+        self._latest: dict[str, Ints] = {}
 
     def position(self, codes: Ints, ranks: Ints | int) -> Ints:
         """The position just before each group's first event of that rank in time, or later."""
-        return np.searchsorted(self._sorted, (codes << _RANK_BITS) | ranks)
+        return self._sorted.searchsorted((codes << _RANK_BITS) | ranks)
 
     def totals(self, mark: str) -> Ints:
         """Running totals. They are whole numbers, so other groups leave no rounding residue in them."""
         if mark not in self._totals:
-            self._totals[mark] = np.cumsum(self._marks[mark][self.rows], dtype=np.int64)
+            self._totals[mark] = self._marks[mark][self.rows].cumsum(dtype=np.int64)
         return self._totals[mark]
 
     def latest(self, mark: str) -> Ints:
         """For each position, the last one up to it whose job has the mark."""
-        return np.maximum.accumulate(np.arange(len(self.rows)) * self._marks[mark][self.rows])
+        if mark not in self._latest:
+            self._latest[mark] = np.maximum.accumulate(np.arange(len(self.rows)) * self._marks[mark][self.rows])
+        return self._latest[mark]
+
+
+class GroupIndex:
+    """Numbers the groups of each kind, and lays out their streams."""
+
+    def __init__(self, groups: Mapping[str, Hashes], marks: Mapping[str, Bools | Ints], *, keep_streams: bool) -> None:
+        self._groups, self._marks = groups, marks
+        self._numbered: dict[str, tuple[Ints, Hashes]] = {}
+        self._lookups: dict[str, dict[int, int]] = {}
+        self._streams: dict[tuple[Events, str], Stream] | None = {} if keep_streams else None
+
+    def codes(self, group: str) -> Ints:
+        """Each job's group numbered from 0, or -1."""
+        if group not in self._numbered:
+            codes, distinct = pd.factorize(self._groups[group])
+            self._numbered[group] = np.where(self._groups[group] == MISSING, -1, codes), distinct
+        return self._numbered[group][0]
+
+    def codes_of(self, group: str, hashes: Hashes) -> Ints:
+        """The same numbers, for a few jobs from elsewhere."""
+        if group not in self._lookups:
+            self.codes(group)
+            self._lookups[group] = {each: code for code, each in enumerate(self._numbered[group][1].tolist()) if each}
+        return np.array([self._lookups[group].get(each, -1) for each in hashes.tolist()])
+
+    def stream(self, events: Events, group: str) -> Stream:
+        if self._streams is None:
+            return Stream(events, self.codes(group), self._marks)
+        if (events, group) not in self._streams:
+            self._streams[events, group] = Stream(events, self.codes(group), self._marks)
+        return self._streams[events, group]
 
 
 @dataclass(frozen=True)

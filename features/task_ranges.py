@@ -4,11 +4,6 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-import numpy as np
-import pandas as pd
-
-from jobrisk.features.arrays import Ints
-
 
 def ranges_in(job_id: str) -> list[range]:
     """Empty for the id of a single job."""
@@ -18,12 +13,6 @@ def ranges_in(job_id: str) -> list[range]:
 
 def task_count(job_id: str) -> int:
     return sum(map(len, ranges_in(job_id))) or 1
-
-
-def task_counts(job_ids: "pd.Series[str]") -> Ints:
-    counts, ranged = np.ones(len(job_ids), dtype=np.int64), job_ids.str.endswith("]").to_numpy()
-    counts[ranged] = [task_count(job_id) for job_id in job_ids[ranged]]
-    return counts
 
 
 def written(tasks: Iterable[int]) -> str:

@@ -2,7 +2,6 @@
 
 import re
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,38 +17,42 @@ _NUMERIC_DATE = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?:[t_ -][0-2]\d(?:[-:.]
 _WORDY_DATE = rf"(^|[^\p{{L}}\d])(?:\d+[-_.]?{_MONTH}(?:[-_.]?\d+)?|{_MONTH}[-_.]?\d+)($|[^\p{{L}}\d])"
 
 
-def patterns(texts: "pd.Series[str]") -> "pd.Series[str]":
+def patterns(texts: pa.Array) -> pa.Array:
     """Lower case, with each hash, date and run of digits as `#`: `Relax_12-3fa9c01` gives `relax_#-#`."""
-    texts = texts.str.lower()
+    texts = pc.utf8_lower(texts)
     # The look-arounds need Python's slow engine, so only likely texts go through it.
-    likely = texts.str.contains("[0-9a-f]{7}") & texts.str.contains(r"\d[a-f]|-[0-9a-f]{12}")
-    texts = texts.mask(likely, texts[likely].str.replace(_RANDOM_PART, "0", regex=True))
+    likely = pc.and_(*(pc.match_substring_regex(texts, mark) for mark in ("[0-9a-f]{7}", r"\d[a-f]|-[0-9a-f]{12}")))
+    if masked := [_RANDOM_PART.sub("0", text) for text in texts.filter(likely).to_pylist()]:
+        texts = pc.replace_with_mask(texts, likely, pa.array(masked, texts.type))
     texts = _replaced(_replaced(texts, _NUMERIC_DATE, "0"), _WORDY_DATE, r"\1#\2")
     return _replaced(texts, r"[\p{N}#]+", "#")
 
 
-def letters(masked: "pd.Series[str]") -> "pd.Series[str]":
+def letters(masked: pa.Array) -> pa.Array:
     """The letters of each pattern. One without letters, such as `#_#`, keeps its shape."""
     only = _replaced(masked, r"[^\p{L}\p{M}]+", "")
-    return only.where(only != "", masked)
+    return pc.if_else(pc.equal(only, ""), masked, only)
 
 
-def path_letters(paths: "pd.Series[str]") -> "pd.Series[str]":
+def path_letters(paths: pa.Array) -> pa.Array:
     """The letters of each component, `#` for one with none: `/proj/2026/Run_1/` gives `/proj/#/run`."""
-    components = _replaced(patterns(paths), r"/+", "/").str.rstrip("/")
+    components = pc.utf8_rtrim(_replaced(patterns(paths), r"/+", "/"), "/")
     marked = _replaced(components, r"/[^\p{L}\p{M}/]+", "/#")
     only = _replaced(marked, r"([\p{L}\p{M}])[^\p{L}\p{M}/]+", r"\1")
     return _replaced(only, r"#([\p{L}\p{M}])", r"\1")
 
 
-def parents(paths: "pd.Series[str]") -> "pd.Series[str]":
+def parents(paths: pa.Array) -> pa.Array:
     return _replaced(paths, r"/?[^/]*$", "")
 
 
-def leaves(paths: "pd.Series[str]") -> "pd.Series[str]":
+def leaves(paths: pa.Array) -> pa.Array:
     return _replaced(paths, r"^[^\x00]*/", "")
 
 
-def _replaced(texts: "pd.Series[str]", pattern: str, replacement: str) -> "pd.Series[str]":
+def _replaced(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
     """By Arrow's engine, which knows the letters of every script."""
-    return pd.Series(pc.replace_substring_regex(pa.array(texts), pattern, replacement), texts.index, "str")
+    if r"\p" in pattern and not pc.string_is_ascii(texts).false_count:
+        # Those classes take milliseconds to compile.
+        pattern = pattern.replace(r"\p{L}", "a-z").replace(r"\p{M}", "").replace(r"\p{N}", "0-9")
+    return pc.replace_substring_regex(texts, pattern, replacement)

@@ -3,80 +3,75 @@
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import MISSING, Bools, Ints, hashed
+from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.circumstances import LEAD_UP_S, circumstances
-from jobrisk.features.groups import Clustering, group_jobs
-from jobrisk.features.labels import KINDS, LabelPolicy, kinds
-from jobrisk.features.streams import Events, Past, Stream
-from jobrisk.features.table import NEVER, SIZES, identities, numbers, seconds
-from jobrisk.features.task_ranges import task_counts
+from jobrisk.features.groups import Clustering
+from jobrisk.features.job_arrays import JobArrays
+from jobrisk.features.labels import KINDS, LabelPolicy
+from jobrisk.features.streams import Events, GroupIndex, Past, Stream
+from jobrisk.features.table import NEVER, SIZES
 
 LOG_RUNTIME_STEPS = 1_000
 
 
 class Timeline:
-    """A job table, indexed by time and by group. It holds the future too: `Questions` keeps that out.
+    """Jobs in submission order, indexed by time and by group. It holds the future too: `Questions` keeps that out.
 
     Parameters
     ----------
-    jobs : a job table in submission order (`table.in_order`).
-    clusters : the cluster table, when `jobs` is only part of its users' history.
+    site : where the jobs are only one user's, the timeline that stands for everybody's.
+    keep_streams : trade memory for time, in a timeline that is asked many small questions.
     """
 
-    def __init__(
-        self,
-        jobs: pd.DataFrame,
-        policy: LabelPolicy,
-        clustering: Clustering = "fuzzy",
-        clusters: pd.DataFrame | None = None,
-    ) -> None:
-        self.groups = group_jobs(jobs, clustering, clusters).groups
-        self._codes: dict[str, Ints] = {}
-        self.identity, self.cluster, self.tasks = identities(jobs), hashed(jobs["cluster"]), task_counts(jobs["job_id"])
-        self.submit, self.start, self.end = (seconds(jobs[time]) for time in ("submit", "start", "end"))
-        self.submits, self.starts, self.ends = Events(self.submit), Events(self.start), Events(self.end)
-        self.log_size = {column: np.log1p(numbers(jobs[column])) for column in SIZES}
-        self.comparable_size = {
-            column: np.nan_to_num(size, nan=-1).astype(np.float32) for column, size in self.log_size.items()
-        }
-        self.in_array = jobs["array_id"].notna().to_numpy()
-        self.exit_code = numbers(jobs["exit_code"])
-        self.label = policy.labels(jobs)
-        self.failed = self.label == 1
-        self.kind = kinds(jobs)
-        labelled = ~np.isnan(self.label)
+    def __init__(self, jobs: JobArrays, site: "Timeline | None" = None, *, keep_streams: bool = False) -> None:
+        self._site, self.groups, columns = site, jobs.groups, jobs.columns
+        self.submit: Ints = columns["submit"]
+        self.start: Ints = columns["start"]
+        self.end: Ints = columns["end"]
+        self.identity, self.cluster, self.tasks = columns["identity"], columns["cluster"], columns["tasks"]
+        self.in_array, self.exit_code = columns["in_array"], columns["exit_code"]
+        self.label, self.kind = columns["label"], columns["kind"]
+        self.size: dict[str, Floats] = {name: columns[name] for name in SIZES}
+        self.log_size: dict[str, Floats] = {name: np.log1p(size) for name, size in self.size.items()}
+
+        self.failed: Bools = self.label == 1
+        labelled, ran = ~np.isnan(self.label), (self.start < NEVER) & (self.end < NEVER)
         self.outcome = np.where(labelled, self.label, 0.5)
-        ran = (self.start < NEVER) & (self.end < NEVER)
-        self.runs = Events(np.where(ran, self.end, NEVER))
         self.log_runtime = np.log1p(np.where(ran, self.end - self.start, np.nan))
+        self.submits, self.starts, self.ends = Events(self.submit), Events(self.start), Events(self.end)
+        self.runs = self.ends.only(ran)
         self.marks: dict[str, Bools | Ints] = {
             "labelled": labelled,
             "failed": self.failed,
             "succeeded": self.label == 0,
-            "timed_out": labelled & (jobs["state"] == "TIMEOUT").to_numpy(),
+            "timed_out": labelled & columns["timed_out"],
             "timed": labelled & ran,
             "log_runtime": np.where(labelled & ran, self.log_runtime * LOG_RUNTIME_STEPS, 0).astype(np.int64),
         }
         self.marks |= {kind: self.failed & (self.kind == number) for number, kind in enumerate(KINDS)}
+        self.index = GroupIndex(self.groups, self.marks, keep_streams=keep_streams)
         retry, unchanged = self._retries()
-        self.marks |= {"retry": retry & labelled, "failed_retry": retry & self.failed}
-        self.marks |= {
-            "plain_retry": retry & unchanged & labelled,
-            "failed_plain_retry": retry & unchanged & self.failed,
-        }
-        self.circumstances = circumstances(
-            self.submit, self.end, self.outcome, self.codes("user"), self.codes("application")
-        )
+        for name, marked in (("retry", retry), ("plain_retry", retry & unchanged)):
+            self.marks |= {name: marked & labelled, f"failed_{name}": marked & self.failed}
+        self.circumstances = circumstances(self.submits, self.ends, self.submit, self.end, self.outcome, self.index)
+
+    @classmethod
+    def of(
+        cls,
+        jobs: pd.DataFrame,
+        policy: LabelPolicy,
+        clustering: Clustering = "fuzzy",
+        clusters: pd.DataFrame | None = None,
+    ) -> "Timeline":
+        """`clusters` is the cluster table, when `jobs` is only part of its users' history."""
+        return cls(JobArrays.of(jobs, policy, clustering, clusters))
+
+    @property
+    def site(self) -> "Timeline":
+        return self._site or self
 
     def codes(self, group: str) -> Ints:
-        """Each job's group numbered from 0, or -1."""
-        if group not in self._codes:
-            hashes = self.groups[group]
-            self._codes[group] = np.where(hashes == MISSING, -1, pd.factorize(hashes)[0])
-        return self._codes[group]
-
-    def stream(self, events: Events, group: str) -> Stream:
-        return Stream(events, self.codes(group), self.marks)
+        return self.index.codes(group)
 
     def outcomes(self, before: int = NEVER) -> Ints:
         """The labelled jobs that ended before a moment, in the order they ended."""
@@ -84,16 +79,18 @@ class Timeline:
         return rows[~np.isnan(self.label[rows])]
 
     def site_floor(self, moments: Ints, jobs: int) -> Ints:
-        """When the oldest of the last so many jobs to end before each moment did so, or 0 if there were fewer."""
-        return np.append(0, self.ends.times)[np.maximum(self.ends.before(moments) - jobs + 1, 0)]
+        """When the oldest of the site's last so many jobs before each moment ended, or 0 if there were fewer."""
+        ends = self.site.ends
+        oldest = ends.before(moments) - jobs
+        return np.where(oldest >= 0, ends.times[np.maximum(oldest, 0)] if len(ends.times) else 0, 0)
 
     def _retries(self) -> tuple[Bools, Bools]:
         """Jobs submitted when their application's last outcome was a failure, that ended soon after it.
 
         Also, whether each job asked for the same as that last one.
         """
-        stream, codes = self.stream(self.ends, "application"), self.codes("application")
-        previous = Past(stream, codes, 0, self.ends.before(self.submit)).last("labelled")
+        stream: Stream = self.index.stream(self.ends, "application")
+        previous = Past(stream, self.codes("application"), 0, self.ends.before(self.submit)).last("labelled")
         soon = self.end - self.end[previous.rows] <= LEAD_UP_S
         unchanged = self.groups["request"] == self.groups["request"][previous.rows]
         return previous.found & self.failed[previous.rows] & soon, unchanged

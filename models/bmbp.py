@@ -81,15 +81,16 @@ def bmbp_bounds(queue: Queue, rows: Ints, moments: Ints, level: float) -> Floats
     """
     timeline, until = queue.timeline, moments.max(initial=0)
     histories: dict[tuple[int, int], WaitHistory] = defaultdict(lambda: WaitHistory(level))
-    codes = np.column_stack([queue.codes[kind] for kind in _NARROWEST_FIRST]).tolist()
     submits, starts = (events.rows[events.times < until] for events in (timeline.submits, timeline.starts))
     # In one second, questions and submissions come before starts, which are not yet known to them.
     times = np.concatenate([moments, timeline.submit[submits], timeline.start[starts]])
     jobs, waits = np.concatenate([rows, submits, starts]).tolist(), (timeline.start - timeline.submit).tolist()
+    classes = queue.codes(rows), queue.own().codes(np.append(submits, starts))
+    codes = np.column_stack([np.concatenate([each[kind] for each in classes]) for kind in _NARROWEST_FIRST]).tolist()
     bounds, issued = np.empty(len(rows)), {}
     for event in np.argsort(times, kind="stable").tolist():
         job = jobs[event]
-        own = [histories[key] for key in enumerate(codes[job])]
+        own = [histories[key] for key in enumerate(codes[event])]
         if event < len(rows):
             bounds[event] = next((bound for each in own if (bound := each.bound()) is not None), own[-1].longest())
         elif event < len(rows) + len(submits):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
@@ -50,7 +51,7 @@ class Network:
             1 - self._DROPPED_SHARE
         )
         penalty = 100 * self._BATCH_ROWS / np.clip(jobs, 2_000, 20_000)
-        self._network = network = MLPClassifier(
+        network = MLPClassifier(
             (64,), alpha=penalty, batch_size=self._BATCH_ROWS, learning_rate_init=0.0015, shuffle=False, random_state=0
         )
         # A short training would not reach a rare class's rate by itself. The first call only makes the layers.
@@ -64,14 +65,16 @@ class Network:
             stages.append([values.copy() for values in network.coefs_ + network.intercepts_])
         # The mean of the later stages is steadier than the last.
         means = [np.mean(values, axis=0) for values in zip(*stages[self._STAGES // 3 :], strict=True)]
-        network.coefs_, network.intercepts_ = means[:2], means[2:]
+        self._layers = [values.astype(np.float64) for values in means]
 
     def _scaled(self, matrix: Floats) -> Floats:
         return np.asarray(np.nan_to_num(np.clip((matrix - self._mean) / self._spread, -4, 4), copy=False))
 
     def predict(self, matrix: Floats) -> Floats:
+        inner, outer, inner_bias, outer_bias = self._layers
+        hidden = np.maximum(self._scaled(matrix) @ inner + inner_bias, 0)
         # The last digits of a matrix product depend on how many jobs are scored together.
-        return np.asarray(self._network.predict_proba(self._scaled(matrix).astype(np.float64))[:, 1].round(9))
+        return np.asarray(expit(hidden @ outer[:, 0] + outer_bias).round(9))
 
 
 @dataclass(frozen=True)

@@ -55,12 +55,10 @@ class Columns:
         return cls(stand_ins or {"waited": 0.0})
 
     def matrix(self, features: Features) -> Floats:
-        matrix = np.empty((len(self.stand_ins), len(features["waited"])), dtype=np.float32)
-        for column, (name, stand_in) in zip(matrix, self.stand_ins.items(), strict=True):
-            column[:] = features.get(name, np.nan)
-            if not np.isnan(stand_in):
-                column[np.isnan(column)] = stand_in
-        return np.ascontiguousarray(matrix.T)
+        gaps = np.full(len(features["waited"]), np.nan, dtype=np.float32)
+        matrix = np.ascontiguousarray(np.array([features.get(name, gaps) for name in self.stand_ins]).T)
+        np.copyto(matrix, np.fromiter(self.stand_ins.values(), np.float32), where=np.isnan(matrix))
+        return matrix
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Models:
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(first, first + _ROWS_AT_ONCE)
             columns: Predicted = {}
-            asked = queue.timeline, rows[part], moments[part]
+            asked = queue.asked, rows[part], moments[part]
             cases = Cases.at(*asked) if self.failure or self.runtime else Cases(*asked, {})
             if self.failure:
                 risks = self.failure.risks(cases)

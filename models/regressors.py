@@ -51,7 +51,7 @@ class Correction:
         def objective(predicted: Floats, _: Any) -> tuple[Floats, Floats]:
             """Reweighted least squares for 1 - min/max, plus a little absolute error so that far jobs count."""
             error = predicted - labels
-            pull = weights * (np.exp(-np.abs(error)) + 0.1) / (np.abs(error) + 0.2)
+            pull = weights * (np.exp(-np.abs(error)) + 0.2) / (np.abs(error) + 0.2)
             return error * pull, pull
 
         batch = Batch(matrix, labels, weights)

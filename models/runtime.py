@@ -47,20 +47,19 @@ class RuntimeModel:
         if self.need:
             bound = np.expm1(self.need.predict(cases))
         else:
-            bound = np.fmax(np.expm1(timeline.log_size["time_limit_s"][cases.rows]), THIN_HISTORY_MARGIN * runtime)
+            bound = np.fmax(timeline.size["time_limit_s"][cases.rows], THIN_HISTORY_MARGIN * runtime)
         # A log with outcomes and no start times has no runtimes to learn from.
-        blind = (timeline.runs.before(cases.moments) == 0) & (_first_outcome(cases) < cases.moments)
+        site = timeline.site
+        blind = (site.runs.before(cases.moments) == 0) & (
+            site.end[site.marks["labelled"]].min(initial=NEVER) < cases.moments
+        )
         columns = {"runtime_s": runtime, "runtime_bound_s": np.ceil(np.maximum(bound, runtime).round(3))}
         return {name: np.where(blind, np.nan, values) for name, values in columns.items()}
 
 
-def _first_outcome(cases: Cases) -> int:
-    return int(cases.timeline.end[cases.timeline.marks["labelled"]].min(initial=NEVER))
-
-
 def _seconds(cases: Cases, log_runtime: Floats) -> Floats:
     limit = cases.timeline.log_size["time_limit_s"][cases.rows]
-    return np.maximum(np.expm1(np.fmin(log_runtime, limit + _OVERRUN)), 1).round()
+    return np.asarray(np.maximum(np.expm1(np.fmin(log_runtime, limit + _OVERRUN)), 1).round())
 
 
 def accuracy(estimate: Floats, actual: Floats) -> Floats:
@@ -113,4 +112,6 @@ def _fit_need(examples: Examples, sample: Sample) -> Regressor | None:
     if len(sample) < FEWEST_RUNS:
         return None
     need = timeline.log_runtime[sample.rows] + np.log(NEED_AFTER_TIMEOUT) * timed_out[sample.rows]
-    return Correction(examples.columns).fit_quantile(examples.cases(sample), need, sample.weights, BOUND_LEVEL)
+    # A fitted quantile covers fewer of the later jobs than of its own, the more so the fewer those were.
+    level = BOUND_LEVEL + min(len(sample) ** -0.5, 0.02)
+    return Correction(examples.columns).fit_quantile(examples.cases(sample), need, sample.weights, level)

@@ -21,7 +21,8 @@ MOST_IN_FIT = 20_000
 WAIT_IF_UNFINISHED = 2.0
 """A job still waiting is taken to be half way."""
 # The jobs of a burst miss their bounds together, so both stages aim above the level, by these odds.
-FIT_ODDS, CORRECTION_ODDS = 2.0, 1.35
+FIT_ODDS, CORRECTION_ODDS = 2.5, 1.5
+_SCHEDULING_CYCLE_S = 300
 _LATER_MOMENTS_S = (60, 3 * DAY)
 
 
@@ -48,7 +49,7 @@ class Bmbp:
     method: str = "BMBP"
 
     def bounds(self, queue: Queue, rows: Ints, moments: Ints) -> Floats:
-        waited = moments - queue.timeline.submit[rows]
+        waited = moments - queue.asked.submit[rows]
         whole = bmbp_bounds(queue, rows, moments, self.level)
         return np.where(whole >= waited, whole - waited, (WAIT_IF_UNFINISHED - 1) * waited)
 
@@ -62,25 +63,30 @@ class QueueModel:
 
     def bounds(self, queue: Queue, rows: Ints, moments: Ints) -> Floats:
         checkpoints, serving = np.unique(conformal.checkpoints(moments), return_inverse=True)
+        key = self.booster, checkpoints.tobytes()
+        if (factors := queue.corrections.get(key)) is None:
+            factors = queue.corrections[key] = self._factors(queue.own(), checkpoints)
+        corrected = (self._uncorrected(queue, rows, moments) + GRACE_S) * factors[serving] - GRACE_S
+        return np.asarray(np.ceil(np.maximum(corrected, 0).round(3)))
+
+    def _factors(self, queue: Queue, checkpoints: Ints) -> Floats:
         spans = [slice(*span) for span in zip(*conformal.recent_jobs(queue, checkpoints), strict=True)]
         is_evidence = np.zeros(len(queue.left), dtype=bool)
         for span in spans:
             is_evidence[span] = True
         evidence, submit = np.flatnonzero(is_evidence), queue.timeline.submit
-        bounds = self._uncorrected(queue, np.append(rows, evidence), np.append(moments, submit[evidence]))
-        issued = np.zeros(len(submit))
-        issued[evidence] = bounds[len(rows) :]
-        level = _with_odds(self.level, CORRECTION_ODDS)
-        factors = [
-            conformal.factor(queue, span, issued[span], checkpoint, level)
-            for span, checkpoint in zip(spans, checkpoints, strict=True)
-        ]
-        corrected = (bounds[: len(rows)] + GRACE_S) * np.array(factors)[serving] - GRACE_S
-        return np.asarray(np.ceil(np.maximum(corrected, 0).round(3)))
+        issued, level = np.zeros(len(submit)), _with_odds(self.level, CORRECTION_ODDS)
+        if len(evidence):
+            issued[evidence] = self._uncorrected(queue, evidence, submit[evidence])
+        each = zip(spans, checkpoints, strict=True)
+        return np.array([conformal.factor(queue, span, issued[span], checkpoint, level) for span, checkpoint in each])
 
     def _uncorrected(self, queue: Queue, rows: Ints, moments: Ints) -> Floats:
-        root = self.booster.predict(self.columns.matrix(queue.features_at(rows, moments)))
-        return np.asarray(np.maximum(np.maximum(root, 0) ** 2 - GRACE_S, 0))
+        features = queue.features_at(rows, moments)
+        root = self.booster.predict(self.columns.matrix(features))
+        # Beside waits of days the model cannot tell none from minutes, and even an idle scheduler takes its time.
+        least = np.minimum(np.expm1(np.nan_to_num(features["cluster.mean_wait_1000"])), _SCHEDULING_CYCLE_S)
+        return np.asarray(np.maximum(np.maximum(root, 0) ** 2 - GRACE_S, least))
 
 
 def fit_wait(queue: Queue, since: int, start: int, settings: Settings) -> WaitModel:

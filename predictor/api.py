@@ -3,16 +3,18 @@
 import logging
 import os
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jobrisk.features.arrays import Bools
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.queue_features import Queue
+from jobrisk.features.queue_features import LOST_AFTER_S, Queue
 from jobrisk.features.table import complete, iso
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.conformal import checkpoints
@@ -22,7 +24,7 @@ from jobrisk.models.runner import Runner, Track
 from jobrisk.models.schedule import FEWEST_OF_A_CLASS, FEWEST_OUTCOMES
 from jobrisk.models.settings import Settings
 from jobrisk.predictor import training
-from jobrisk.predictor.evidence import Details
+from jobrisk.predictor.live import records as slurm
 from jobrisk.predictor.partitions import on_each_partition
 from jobrisk.predictor.pending import among_history, holds, is_pending
 from jobrisk.predictor.predictions import predictions
@@ -30,9 +32,10 @@ from jobrisk.predictor.readers.logs import read_history, read_jobs
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
-from jobrisk.predictor.scoring import COLUMNS, Scorer
+from jobrisk.predictor.score_columns import COLUMNS
+from jobrisk.predictor.scoring import Scorer
 from jobrisk.predictor.store import cache
-from jobrisk.predictor.store.folder import Store
+from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.manifest import Manifest
 
 _log = logging.getLogger(__name__)
@@ -68,6 +71,45 @@ class Predictor:
         _say_if_rates_serve(predictor.windows[-1])
         return predictor
 
+    @classmethod
+    def train_from_slurm(
+        cls,
+        since: str | datetime,
+        folder: str | os.PathLike[str],
+        settings: Settings | None = None,
+        *,
+        track: Track | None = None,
+        timezone: str | None = None,
+    ) -> "Predictor":
+        """`train` on this machine's Slurm. If sacct fails part way, a new store keeps what was read until then."""
+        store, now, runner = Store(Path(folder)), int(time.time()), Runner(track)
+        timezone = zone_name(timezone or store.timezone())
+        fetched = slurm.fetch(_past_moment(since, timezone, now), now, pd.Series(dtype="str"), runner)
+        if fetched.problem and (fetched.jobs.empty or (store.folder / MANIFEST).exists()):
+            raise fetched.problem
+        if fetched.jobs.empty:
+            raise JobriskError(f"Slurm's accounting has no jobs since {since}")
+        training.train(store, fetched.jobs, settings or Settings(), timezone, int(time.time()), runner, fetched.until)
+        return cls(folder)._after_slurm(fetched)
+
+    def update_from_slurm(self, since: str | datetime | None = None, *, track: Track | None = None) -> bool:
+        """`update` with what this machine's Slurm has recorded since the last call, or since `since`."""
+        now, runner, manifest = int(time.time()), Runner(track), self.manifest
+        resume = min(manifest.slurm_read_until or manifest.span[1], now) - slurm.OVERLAP_S
+        start = resume if since is None else min(_past_moment(since, manifest.timezone, now), resume)
+        unfinished = self._store.read(lambda each: self._store.history(each).unfinished(start - LOST_AFTER_S))
+        fetched = slurm.fetch(start, now, unfinished, runner)
+        refitted = training.update(self._store, fetched.jobs, int(time.time()), runner, fetched.until)
+        self._after_slurm(fetched)
+        return refitted
+
+    def _after_slurm(self, fetched: slurm.Fetched) -> "Predictor":
+        if fetched.problem:
+            resume = f"`jobrisk update --slurm --model {self._store.folder}` goes on from there"
+            raise JobriskError(f"{fetched.problem}. The jobs up to {iso(fetched.until)} are stored; {resume}.")
+        _say_if_rates_serve(self.windows[-1])
+        return self
+
     @property
     def manifest(self) -> Manifest:
         return self._store.read(lambda manifest: manifest)
@@ -85,22 +127,34 @@ class Predictor:
         _say_if_rates_serve(self.windows[-1])
         return refitted
 
-    def score(self, jobs: Logs, *, now: str | datetime | None = None, **reading: Unpack[Reading]) -> pd.DataFrame:
+    def score(
+        self,
+        jobs: Logs,
+        *,
+        now: str | datetime | None = None,
+        only: Sequence[bool] | None = None,
+        **reading: Unpack[Reading],
+    ) -> pd.DataFrame:
         """The outlook of each job that is pending at `now` (default: the clock), from what was known before it.
 
         `jobs` need only `user`. The result keeps a data frame's own index. Jobs that have started get no row;
-        they count as history for the others.
+        they count as history for the others, as do those that `only` marks False.
         """
-        given, pending, moment = self._read(jobs, now, reading)
+        given, pending, moment = self._read(jobs, now, only, reading)
         return self._store.read(lambda manifest: self._score(manifest, given, pending, moment)).set_axis(
             given.index[pending]
         )
 
     def compare_partitions(
-        self, job: Logs, *, now: str | datetime | None = None, **reading: Unpack[Reading]
+        self,
+        job: Logs,
+        *,
+        now: str | datetime | None = None,
+        only: Sequence[bool] | None = None,
+        **reading: Unpack[Reading],
     ) -> pd.DataFrame:
         """One job's scores on each partition that has run jobs of its size for its account, soonest finish first."""
-        given, pending, moment = self._read(job, now, reading)
+        given, pending, moment = self._read(job, now, only, reading)
         if pending.sum() != 1:
             raise ArgumentError(f"partitions are compared for one pending job, but there are {pending.sum():,}")
 
@@ -119,17 +173,21 @@ class Predictor:
 
         return self._store.read(compare)
 
-    def _read(self, jobs: Logs, now: str | datetime | None, reading: Reading) -> tuple[pd.DataFrame, Bools, int]:
+    def _read(
+        self, jobs: Logs, now: str | datetime | None, only: Sequence[bool] | None, reading: Reading
+    ) -> tuple[pd.DataFrame, Bools, int]:
         reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
         moment = int(time.time()) if now is None else read_moment(now, timezone, "now")
         given = read_jobs(jobs, history=False, **reading)
         pending = is_pending(given, moment)
-        if not pending.all():
+        if only is not None:
+            pending &= np.array(only, dtype=bool)
+        elif not pending.all():
             _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(moment)}: not scored.")
         return given, pending, moment
 
     def _score(self, manifest: Manifest, given: pd.DataFrame, pending: Bools, now: int) -> pd.DataFrame:
-        settings, users = manifest.settings, sorted(given["user"].unique())
+        settings, users = manifest.settings, sorted(given["user"][pending].unique())
         fit = self._fit_serving_at(manifest, now)
         _say_if_rates_serve(fit.record)
         history = self._store.history(manifest).context(users, int(checkpoints(np.array(now))), now)
@@ -137,11 +195,11 @@ class Predictor:
         if not len(rows):
             return predictions(asked, dict.fromkeys(COLUMNS, ()))
         clusters = cache.load_clusters(self._store.folder, manifest, users)
-        queue = Queue(Timeline(jobs, settings.policy, settings.clustering, clusters))
+        queue = Queue(Timeline.of(jobs, settings.policy, settings.clustering, clusters))
         tasks = asked.assign(tasks=queue.timeline.tasks[rows])
         siblings = tasks.groupby([tasks["cluster"].fillna(""), "user", "array_id"])["tasks"].transform("sum")
         array_tasks = siblings.fillna(tasks["tasks"]).to_numpy(dtype=np.int64)
-        scorer = Scorer(fit.models, queue, Details(jobs))
+        scorer = Scorer(fit.models, queue, pa.table(jobs[["name", "workdir"]]))
         return predictions(asked, scorer.score(rows, now, array_tasks, holds(given[pending])))
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
@@ -153,6 +211,12 @@ class Predictor:
         start = max((window.start for window in manifest.schedule if window.start <= now), default=now)
         clusters = cache.load_clusters(self._store.folder, manifest)
         return training.fit_at(self._store.history(manifest), clusters, start, manifest.settings, Runner())
+
+
+def _past_moment(since: str | datetime, timezone: str, now: int) -> int:
+    if (moment := read_moment(since, timezone, "since")) > now:
+        raise ArgumentError(f"since should be in the past, found {iso(moment)}")
+    return moment
 
 
 def _say_if_rates_serve(record: FitRecord) -> None:

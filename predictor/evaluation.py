@@ -101,7 +101,7 @@ def evaluate(
     settings = settings or Settings()
     since = None if test_from is None else read_moment(test_from, reading.get("timezone"), "test-from")
     jobs = complete(read_history(logs, **reading))
-    timeline = Timeline(jobs, settings.policy, settings.clustering)
+    timeline = Timeline.of(jobs, settings.policy, settings.clustering)
     queue = Queue(timeline)
     since = since or int(timeline.submit[len(jobs) // 2])
     moments = timeline.submit if at == "submit" else timeline.start

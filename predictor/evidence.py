@@ -1,14 +1,12 @@
 """The facts about one job's past that reasons and advice may cite: its user's own jobs, and site-wide totals."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from jobrisk.features.arrays import Ints
 from jobrisk.features.questions import Questions
-from jobrisk.features.table import SIZES, numbers
 from jobrisk.features.timeline import Timeline
 
 RECENT_JOBS = 20
@@ -16,22 +14,11 @@ SITE_JOBS = 50
 _GROUPS = ("application", "request", "user")
 
 
-class Details:
-    """The columns of a job table that only sentences need."""
-
-    def __init__(self, jobs: pd.DataFrame) -> None:
-        self._jobs = jobs
-        self.sizes = {size: numbers(jobs[size]) for size in SIZES}
-
-    @cached_property
-    def texts(self) -> dict[str, list[str]]:
-        return {name: self._jobs[name].fillna("").tolist() for name in ("name", "workdir")}
-
-
 @dataclass(frozen=True)
 class Evidence:
     timeline: Timeline
-    details: Details
+    texts: pa.Table
+    """The `name` and `workdir` of the timeline's jobs."""
     row: int
     moment: int
     recent: dict[str, Ints]
@@ -43,20 +30,20 @@ class Evidence:
     plain_retries_passed: int
 
     def size(self, name: str, row: int | None = None) -> int | None:
-        value = self.details.sizes[name][self.row if row is None else row]
+        value = self.timeline.size[name][self.row if row is None else row]
         return None if np.isnan(value) else int(value)
 
     def like(self, mark: str, newest: int = RECENT_JOBS) -> Ints:
         """Of the application's last jobs, those with a mark."""
         rows = self.recent["application"][:newest]
-        return np.compress(self.timeline.marks[mark][rows], rows)
+        return np.compress(self.timeline.marks[mark][rows] > 0, rows)
 
     def runtimes(self, rows: Ints) -> Ints:
-        rows = np.compress(self.timeline.marks["timed"][rows], rows)
+        rows = np.compress(self.timeline.marks["timed"][rows] > 0, rows)
         return self.timeline.end[rows] - self.timeline.start[rows]
 
 
-def gather(asked: Questions, details: Details) -> list[Evidence]:
+def gather(asked: Questions, texts: pa.Table) -> list[Evidence]:
     timeline = asked.timeline
     pasts = {group: asked.past(timeline.ends, group) for group in (*_GROUPS, "site")}
     grids = {group: pasts[group].newest(RECENT_JOBS) for group in _GROUPS}
@@ -72,7 +59,7 @@ def gather(asked: Questions, details: Details) -> list[Evidence]:
     return [
         Evidence(
             timeline,
-            details,
+            texts,
             row,
             moment,
             {group: rows[at][found[at]] for group, (rows, found) in grids.items()},

@@ -58,7 +58,7 @@ class Judging:
         timeline, rows = self._timeline, self._rows
         asked = Questions(timeline, rows, self._moments)
         submissions = pd.factorize(_submissions(timeline)[rows])[0]
-        cpus = np.nan_to_num(np.expm1(timeline.log_size["cpus"][rows]), nan=1)
+        cpus = np.fmax(timeline.size["cpus"][rows], 1)
         return {
             "every job": np.ones(len(rows)),
             "per submission": 1 / np.bincount(submissions)[submissions],
@@ -68,7 +68,7 @@ class Judging:
         }
 
     def runtime(self) -> pd.DataFrame:
-        limit = np.expm1(self._timeline.log_size["time_limit_s"][self._rows]).round()
+        limit = self._timeline.size["time_limit_s"][self._rows]
         rivals = {
             MODEL: (self._predicted["runtime_s"], self._predicted["runtime_bound_s"]),
             **{name: (self._predicted[name], limit * np.nan) for name in RIVAL_RUNTIMES},

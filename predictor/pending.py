@@ -1,5 +1,9 @@
 """Placing the jobs to score among the history that bears on them."""
 
+import re
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -10,8 +14,9 @@ from jobrisk.features.table import AT_SUBMISSION, NEVER, SIZES, complete, identi
 from jobrisk.predictor.readers.validation import UNDER_WAY
 
 UNSAID = "(unsaid)"
-_HELD = r"(?i)(Dependency\w*|JobHeld\w*|BeginTime|[\w ]*\bheld\b[\w ]*|\w+_HOLD)"
-_REQUEST = ("cluster", "account", "partition", "name", "workdir", *SIZES)
+USUAL_OF_JOBS = 20_000
+_HELD = re.compile(r"Dependency\w*|JobHeld\w*|BeginTime|[\w ]*\bheld\b[\w ]*|\w+_HOLD", re.IGNORECASE)
+REQUEST = ("cluster", "account", "partition", "name", "workdir", *SIZES)
 
 
 def is_pending(given: pd.DataFrame, now: int) -> Bools:
@@ -22,12 +27,41 @@ def is_pending(given: pd.DataFrame, now: int) -> Bools:
     return np.where(left_queue < NEVER, waiting_then, ~jobs["state"].isin([*UNDER_WAY, *FINAL_STATES]))
 
 
+def hold_in(reason: object) -> str:
+    """What keeps a job from competing in the queue, going by its state or pending reason, or an empty text."""
+    return found[0] if isinstance(reason, str) and (found := _HELD.search(reason[:200])) else ""
+
+
 def holds(given: pd.DataFrame) -> list[str]:
-    """What keeps each job from competing in the queue, or an empty text."""
-    held = pd.Series(index=given.index, dtype="str")
-    for said in given.filter(["state", "reason"]).columns:
-        held = given[said].str.extract(_HELD, expand=False).fillna(held)
-    return held.fillna("").tolist()
+    said = given.reindex(columns=["reason", "state"])
+    return [hold_in(reason) or hold_in(state) for reason, state in said.to_numpy().tolist()]
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """How a site's recent jobs fill the gaps in a request."""
+
+    unrecorded: list[str]
+    """A script names things that this site's log may never record; they would make every request look new."""
+    usual: dict[str, Any]
+    """A gap in a log can mean something. What is only unsaid starts as the usual value, or as a new name."""
+
+    @classmethod
+    def of(cls, history: pd.DataFrame) -> "Gaps":
+        if (past := history.tail(USUAL_OF_JOBS)).empty:
+            return cls([], {})
+        usual = {name: past[name].mode(dropna=False)[0] for name in ("partition", *SIZES)}
+        usual |= {name: UNSAID for name in ("name", "workdir") if past[name].notna().any()}
+        if past["cluster"].nunique() == 1:
+            usual["cluster"] = past["cluster"].dropna().iloc[0]
+        known = {name: None if pd.isna(value) else value for name, value in usual.items()}
+        return cls([name for name in REQUEST if past[name].isna().all()], known)
+
+
+def likenesses(said: list[str]) -> list[list[str]]:
+    """What a like job shares with a request, best first: its name, else its directory, else if possible its sizes."""
+    named: list[str] = [name for name in ("name", "workdir") if name in said][:1]
+    return [named] if named else [[size for size in SIZES if size in said], []]
 
 
 def among_history(
@@ -43,10 +77,9 @@ def among_history(
     jobs["job_id"] = jobs["job_id"].fillna(pd.Series(jobs.index + 1).astype("str"))
     unsubmitted = jobs["submit"].isna().to_numpy()
     past = history[seconds(history["submit"]) < now]
-    # A script names things that this site's log may never record; they would make every request look new.
-    unrecorded = [name for name in _REQUEST if len(past) and past[name].isna().all()]
-    jobs = jobs.assign(**{name: jobs[name].mask(unsubmitted) for name in unrecorded})
-    jobs = _filled_in(jobs, past, said=[name for name in given.columns if name not in unrecorded])
+    gaps = Gaps.of(past)
+    jobs = jobs.assign(**{name: jobs[name].mask(unsubmitted) for name in gaps.unrecorded})
+    jobs = _filled_in(jobs, past, gaps, said=[name for name in given.columns if name not in gaps.unrecorded])
     jobs["submit"] = jobs["submit"].fillna(pd.Timestamp(now, unit="s", tz="UTC"))
 
     submit = timestamps(np.minimum(seconds(jobs["submit"]), now))
@@ -54,29 +87,22 @@ def among_history(
     known = merge_records(history, jobs[~pending & ~unsubmitted])
     known = known[~np.isin(identities(known), identities(asked))]
     # Other users' jobs feed only site-wide rates, so their text need not be clustered.
-    known = known.assign(**{name: known[name].where(known["user"].isin(jobs["user"])) for name in ("name", "workdir")})
+    known = known.assign(**{name: known[name].where(known["user"].isin(asked["user"])) for name in ("name", "workdir")})
     table = in_order(pd.concat([asked, known], ignore_index=True))
     return table.reset_index(drop=True), np.argsort(table.index.to_numpy())[: len(asked)], jobs[pending]
 
 
-def _filled_in(jobs: pd.DataFrame, past: pd.DataFrame, said: list[str]) -> pd.DataFrame:
-    """What the input has no column for is as in the job's own record, or else the user's latest like job.
-
-    A like job has the same name if that is said, else the same directory, else if possible the same sizes.
-    """
-    if not (unsaid := [name for name in _REQUEST if name not in said]):
+def _filled_in(jobs: pd.DataFrame, past: pd.DataFrame, gaps: Gaps, said: list[str]) -> pd.DataFrame:
+    """What the input has no column for is as in the job's own record, or else the user's latest like job."""
+    if not (unsaid := [name for name in REQUEST if name not in said]):
         return jobs
-    # A gap in a log can mean something. What is only unsaid starts as the usual value, or as a new name.
-    usual = {name: past[name].mode(dropna=False)[0] for name in ("partition", *SIZES) if name in unsaid and len(past)}
-    usual |= {name: UNSAID for name in ("name", "workdir") if name in unsaid and past[name].notna().any()}
-    jobs = complete(jobs.assign(**usual))
-    named = [name for name in ("name", "workdir") if name in said][:1]
-    likenesses = [["job_id", "submit"], *([named] if named else [[size for size in SIZES if size in said], []])]
-    for alike in reversed(likenesses):
+    jobs = complete(jobs.assign(**{name: value for name, value in gaps.usual.items() if name in unsaid}))
+    past = past[past["user"].isin(jobs["user"])]
+    for alike in reversed([["job_id", "submit"], *likenesses(said)]):
         keys = ["user", *alike]
         latest = past.drop_duplicates(keys, keep="last")[[*keys, *unsaid]]
         found = jobs[keys].merge(latest, how="left", on=keys, indicator=True)
         jobs[unsaid] = jobs[unsaid].mask(found["_merge"] == "both", found[unsaid], axis=0)
-    if "cluster" in unsaid and past["cluster"].nunique() == 1:
-        jobs["cluster"] = jobs["cluster"].fillna(past["cluster"].dropna().iloc[0])
+    if "cluster" in unsaid and "cluster" in gaps.usual:
+        jobs["cluster"] = jobs["cluster"].fillna(gaps.usual["cluster"])
     return complete(jobs)

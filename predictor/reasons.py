@@ -52,7 +52,7 @@ def _failures(evidence: Evidence, told: set[int], group: str) -> str | None:
 
 def _family(evidence: Evidence, rows: Ints) -> str:
     """What this job and those have in common."""
-    names, folders = ([texts[row] for row in (evidence.row, *rows)] for texts in evidence.details.texts.values())
+    names, folders = ([texts[row].as_py() for row in (evidence.row, *rows)] for texts in evidence.texts.columns)
     parts = [
         f"{word} {glob(texts)}"
         for word, texts in (("named", names), ("in", folders))

@@ -1,5 +1,6 @@
 """Users' text stays text: in a terminal, and in a spreadsheet."""
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,6 +17,10 @@ def for_terminal(text: str) -> str:
 def for_spreadsheet(cells: "pd.Series[str]") -> "pd.Series[str]":
     """An apostrophe before each cell that would run as a formula, or that looks already escaped."""
     return cells.str.replace(f"^({_FORMULA})", r"'\1", regex=True)
+
+
+def cell_for_spreadsheet(cell: str) -> str:
+    return f"'{cell}" if re.match(_FORMULA, cell) else cell
 
 
 def from_spreadsheet(cells: "pd.Series[str]") -> "pd.Series[str]":

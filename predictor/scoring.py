@@ -3,42 +3,25 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
-from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.questions import Questions
+from jobrisk.features.arrays import Ints
 from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import HOUR, NEVER
+from jobrisk.features.table import HOUR
 from jobrisk.models.examples import Cases
 from jobrisk.models.fitted import Models, Predicted
 from jobrisk.predictor.advice import advice
-from jobrisk.predictor.evidence import Details, gather
+from jobrisk.predictor.evidence import gather
 from jobrisk.predictor.reasons import LOW_RISK, reasons
+from jobrisk.predictor.score_columns import COLUMNS
 
-COLUMNS = [
-    "p_fail",
-    "tasks",
-    "p_timeout",
-    "p_out_of_memory",
-    "p_node_fail",
-    "p_error",
-    "runtime_s",
-    "runtime_bound_s",
-    "wait_bound_s",
-    "wait_note",
-    "core_hours_at_risk",
-    "reasons",
-    "advice",
-]
 NO_WAITS = "the log records no waits"
 
 
 class Scorer:
-    def __init__(self, models: Models, queue: Queue, details: Details) -> None:
-        self._models, self._queue, self._details = models, queue, details
-        timeline = queue.timeline
-        limits = pd.Series(np.where(timeline.start < NEVER, details.sizes["time_limit_s"], np.nan))
-        self._longest_limits: Floats = limits.groupby(queue.codes["partition"]).max().fillna(0).to_numpy()
+    def __init__(self, models: Models, queue: Queue, texts: pa.Table) -> None:
+        """`texts` has the `name` and `workdir` of the jobs in `queue.asked`."""
+        self._models, self._queue, self._texts = models, queue, texts
 
     def score(self, rows: Ints, now: int, array_tasks: Ints, holds: list[str]) -> dict[str, list[Any]]:
         """`array_tasks` counts each job's waiting siblings too. `holds` says what keeps each from the queue."""
@@ -58,21 +41,21 @@ class Scorer:
 
     def _at_risk(self, cases: Cases, predicted: Predicted) -> dict[str, Any]:
         """A timeout burns the whole limit; another failure, about as long as the job is expected to run."""
-        tasks, cpus = cases.timeline.tasks[cases.rows], np.nan_to_num(self._details.sizes["cpus"][cases.rows], nan=1)
-        limit = self._details.sizes["time_limit_s"][cases.rows]
+        tasks, cpus = cases.timeline.tasks[cases.rows], np.nan_to_num(cases.timeline.size["cpus"][cases.rows], nan=1)
+        limit = cases.timeline.size["time_limit_s"][cases.rows]
         runtime = np.where(np.isnan(predicted["runtime_s"]), limit, predicted["runtime_s"])
         seconds = predicted["p_fail"] * runtime + predicted["p_timeout"] * np.fmax(limit - runtime, 0)
         return {"tasks": tasks, "core_hours_at_risk": tasks * cpus * seconds / HOUR}
 
     def _explained(self, cases: Cases, predicted: Predicted, array_tasks: Ints) -> dict[str, list[Any]]:
         assert self._models.failure
-        evidence = gather(Questions(cases.timeline, cases.rows, cases.moments), self._details)
+        evidence = gather(cases.questions(), self._texts)
         why: list[list[str]] = [[] for _ in evidence]
         if len(risky := np.flatnonzero(predicted["p_fail"] >= LOW_RISK)):
             influences = self._models.failure.influences(cases[risky])
             for place, at in enumerate(risky):
                 why[at] = reasons(evidence[at], {topic: values[place] for topic, values in influences.items()})
-        longest = self._longest_limits[self._queue.codes["partition"][cases.rows]]
+        longest = self._queue.longest_limits(cases.rows)
         each_job = zip(*(values.tolist() for values in (array_tasks, longest, *predicted.values())), strict=True)
         what = [
             advice(facts, dict(zip(predicted, figures, strict=True)), tasks, limit)

@@ -22,7 +22,15 @@ from jobrisk.predictor.store.manifest import Manifest
 _log = logging.getLogger(__name__)
 
 
-def train(store: Store, jobs: pd.DataFrame, settings: Settings, timezone: str, clock: int, runner: Runner) -> None:
+def train(
+    store: Store,
+    jobs: pd.DataFrame,
+    settings: Settings,
+    timezone: str,
+    clock: int,
+    runner: Runner,
+    slurm_read_until: int = 0,
+) -> None:
     store.create()
     with store.writing():
         replaced = store.current_histories()
@@ -34,19 +42,20 @@ def train(store: Store, jobs: pd.DataFrame, settings: Settings, timezone: str, c
             history_folder=history.folder.name,
             parts=history.parts,
             replaced_folders=replaced,
+            slurm_read_until=slurm_read_until,
         )
         store.commit(_with_current_window(store, manifest, None, NEVER, clock, runner))
     for name in replaced:
         _log.warning(f"The store's earlier history is kept in {store.folder / name} until the next train.")
 
 
-def update(store: Store, records: pd.DataFrame, clock: int, runner: Runner) -> bool:
+def update(store: Store, records: pd.DataFrame, clock: int, runner: Runner, slurm_read_until: int = 0) -> bool:
     """Returns whether a model was fitted."""
     with store.writing():
         before = store.read(lambda manifest: manifest)
         history, changed, earliest = store.history(before).add(records)
         _log.info(f"{len(changed):,} jobs are new or changed.")
-        manifest = replace(before, parts=history.parts)
+        manifest = replace(before, parts=history.parts, slurm_read_until=max(before.slurm_read_until, slurm_read_until))
         try:
             cache.model_bytes(store.folder, before)
             known = cache.load_clusters(store.folder, before)
@@ -74,7 +83,7 @@ def fit_at(history: History, clusters: pd.DataFrame, start: int, settings: Setti
         return without_history(start, settings)
     pool = pool[sampling.window_begins(pool["end"].to_numpy(), start, longest, longest) :]
     jobs = history.context(pool["user"].unique(), since=int(pool["submit"].min()), until=start)
-    return fit_window(Queue(Timeline(jobs, settings.policy, settings.clustering, clusters)), start, settings, runner)
+    return fit_window(Queue(Timeline.of(jobs, settings.policy, settings.clustering, clusters)), start, settings, runner)
 
 
 def _with_current_window(

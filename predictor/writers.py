@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Any, Literal, TextIO
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,15 @@ def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
         for name, column in table.select_dtypes("datetimetz").items()
     }
     return table.assign(**{str(name): text for name, text in texts.items()})
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows as plain values, ready for JSON."""
+    columns = [
+        values.astype(object).where(values.notna(), None).tolist() for _, values in with_iso_times(table).items()
+    ]
+    names = list(table.columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def write_csv(table: pd.DataFrame, target: Path | TextIO, compression: Literal["gzip"] | None = None) -> None:

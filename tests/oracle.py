@@ -10,7 +10,7 @@ from jobrisk.features.neighbour_features import VIEWS
 from jobrisk.features.table import DAY, HOUR
 
 NAN = math.nan
-SHARED = ("account", "partition", "shape", "site")
+SHARED = ("partition", "site")
 CLOSE = ("user", "application", "name", "dir", "request")
 SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
 
@@ -114,7 +114,7 @@ def from_ends(kind, ended, job, now):
     for name, some in (("8", ended[-8:]), ("all", ended)):
         timeouts = sum(other.labelled and other.state == "TIMEOUT" for other in some)
         found[f"timeout_rate_{name}"] = share(timeouts, sum(other.labelled for other in some))
-    if kind in ("account", "partition", "shape"):
+    if kind == "partition":
         return {name: found[name] for name in ("ended", "fail_rate_all", "timeout_rate_all")}
     if kind in ("user", "application", "site"):
         for state in ("out_of_memory", "node_fail"):

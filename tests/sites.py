@@ -28,7 +28,7 @@ def ordered(jobs):
 
 
 def timeline_of(jobs, clustering="fuzzy"):
-    return Timeline(ordered(jobs), LabelPolicy(), clustering)
+    return Timeline.of(ordered(jobs), LabelPolicy(), clustering)
 
 
 def queue_of(jobs):

@@ -11,6 +11,7 @@ from jobrisk.predictor.cli.convert import convert
 from jobrisk.predictor.cli.demo import demo
 from jobrisk.predictor.cli.evaluate import evaluate
 from jobrisk.predictor.cli.score import score
+from jobrisk.predictor.cli.serve import hooks, serve
 from jobrisk.predictor.cli.train import train, update
 from jobrisk.predictor.safe_text import for_terminal
 
@@ -38,7 +39,7 @@ class _Commands(click.Group):
 @click.group(
     "jobrisk",
     cls=_Commands,
-    commands=[convert, demo, evaluate, score, train, update],
+    commands=[convert, demo, evaluate, hooks, score, serve, train, update],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="jobrisk")

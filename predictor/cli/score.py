@@ -3,10 +3,13 @@
 import getpass
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.cli.asking import Question, ask_server, ask_store
+from jobrisk.predictor.cli.score_view import show
 from jobrisk.predictor.directories import directory_problems
 from jobrisk.predictor.readers.options import Reading
 
@@ -16,7 +19,10 @@ _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
 
 @click.command()
 @click.argument("file", required=False)
-@options.model
+@click.option("--model", metavar="DIR", type=Path, help="The model store.")
+@click.option("--socket", metavar="PATH", type=Path, help="Ask `jobrisk serve` instead of reading a store.")
+@click.option("--slurm", is_flag=True, help="Score Slurm's pending jobs. --user, --partition and --job filter them.")
+@click.option("--job", "ids", metavar="ID", multiple=True, help="With --slurm: only this job or array.")
 @click.option("--script", metavar="FILE", type=Path, help="An sbatch or qsub script. The options below override it.")
 @click.option("--user", help="[default: you]")
 @click.option("--name", help="The job's name.")
@@ -35,51 +41,44 @@ _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
 @click.option("--fail-above", metavar="P", type=click.FloatRange(0, 1), help="Exit with 3 if any risk is above P.")
 @options.reading
 @options.output_format
-def score(
+def score(model: Path | None, socket: Path | None, fail_above: float | None, output_format: str, **given: Any) -> None:
+    """Tell how likely pending jobs are to fail, why, and when they will start and end.
+
+    The jobs come from FILE (a table, or the output of squeue, scontrol, sacct or qstat; - for standard input) or
+    from --slurm, or one job comes from --script and the options.
+    """
+    question = _question(**given)
+    if model and not socket:
+        answer = ask_store(model, question)
+    elif socket and not model:
+        answer = ask_server(socket, question)
+    else:
+        raise click.UsageError("give either --model DIR or --socket PATH")
+    if question.script:
+        problems = directory_problems(answer["jobs"][0], own_job=answer["jobs"][0]["user"] == getpass.getuser())
+        for each in answer["scores"]:
+            each["advice"] = problems + each["advice"]
+    show(answer, output_format, compared=question.compare_partitions)
+    if fail_above is not None and any(each["p_fail"] > fail_above for each in answer["scores"]):
+        sys.exit(TOO_RISKY)
+
+
+def _question(
     file: str | None,
-    model: Path,
+    slurm: bool,
+    ids: tuple[str, ...],
     script: Path | None,
     now: str | None,
     compare_partitions: bool,
-    fail_above: float | None,
     reading: Reading,
-    output_format: str,
     **job: str | None,
-) -> None:
-    """Tell how likely pending jobs are to fail, why, and when they will start and end.
-
-    The jobs come from FILE (a table, or the output of squeue, scontrol, sacct or qstat; - for standard input),
-    or one job comes from --script and the options.
-    """
+) -> Question:
     request = {_SBATCH_NAMES.get(name, name): value for name, value in job.items() if value is not None}
-    if (file is None) == (script is None and not request):
-        raise click.UsageError("give either FILE, or one job by --script and options such as --user and --name")
-    from jobrisk.predictor.api import Predictor
-    from jobrisk.predictor.cli.score_view import show_partitions, show_scores
-    from jobrisk.predictor.readers.logs import read_jobs
-    from jobrisk.predictor.readers.request import read_request
-    from jobrisk.predictor.writers import with_iso_times, write_csv
-
-    predictor = Predictor(model)
-    reading["timezone"] = timezone = reading["timezone"] or predictor.manifest.timezone
-    given = read_request(script, request) if file is None else read_jobs(file, history=False, **reading)
-    scores = (predictor.compare_partitions if compare_partitions else predictor.score)(
-        given, now=now, timezone=timezone
+    described = script is not None or bool(request.keys() - ({"user", "partition"} if slurm else set()))
+    if [file is not None, slurm, described].count(True) != 1:
+        raise click.UsageError("give either FILE, or --slurm, or one job by --script and options such as --name")
+    if ids and not slurm:
+        raise click.UsageError("--job needs --slurm")
+    return Question(
+        file, slurm, ",".join(ids).split(",") if ids else [], script, request, now, compare_partitions, reading
     )
-    if script:
-        first = given.iloc[0].to_dict()
-        problems = directory_problems(first, own_job=first["user"] == getpass.getuser())
-        scores["advice"] = [problems + advice for advice in scores["advice"]]
-    if output_format == "csv":
-        write_csv(
-            scores.assign(**{name: scores[name].map("; ".join).astype("str") for name in ("reasons", "advice")}),
-            sys.stdout,
-        )
-    elif output_format == "json":
-        click.echo(with_iso_times(scores).to_json(orient="records", indent=1, double_precision=15))
-    elif compare_partitions:
-        show_partitions(scores, predictor.manifest, now)
-    else:
-        show_scores(given, scores, predictor.manifest, now)
-    if fail_above is not None and (scores["p_fail"] > fail_above).any():
-        sys.exit(TOO_RISKY)

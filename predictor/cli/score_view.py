@@ -1,76 +1,96 @@
-"""Scores as text: a card for one job, and a table for more."""
+"""Scores as CSV, JSON, a card for one job, or a table for more. It needs no data frame, so a client stays light."""
 
-import time
-from typing import Any
+import csv
+import json
+import sys
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias
 
 import click
-import pandas as pd
 
-from jobrisk.features.table import iso
 from jobrisk.predictor.cli.card import card
-from jobrisk.predictor.cli.terminal import print_table
-from jobrisk.predictor.readers.times import read_moment
-from jobrisk.predictor.safe_text import for_terminal
-from jobrisk.predictor.store.manifest import Manifest
+from jobrisk.predictor.cli.terminal import print_columns
+from jobrisk.predictor.safe_text import cell_for_spreadsheet, for_terminal
+from jobrisk.predictor.score_columns import COLUMNS, KEY
 from jobrisk.predictor.wording import clock, model_age
 
+_Job: TypeAlias = dict[str, Any]
 
-def show_scores(given: pd.DataFrame, scores: pd.DataFrame, manifest: Manifest, now: str | None) -> None:
-    """`given` is what was scored, and shares its index with `scores`."""
-    jobs = scores.join(given.filter(["array_id", "user", "name", "partition"]).dropna(axis=1, how="all"))
-    if len(jobs) == 1:
-        click.echo(card(_plain(jobs), manifest.settings.wait_level))
+
+def show(answer: dict[str, Any], output_format: str, *, compared: bool) -> None:
+    scores = answer["scores"]
+    if output_format == "json":
+        click.echo("[" + ",".join(f"\n{json.dumps(score)}" for score in scores) + "\n]")
+    elif output_format == "csv":
+        _show_csv(scores)
     else:
-        lines = _arrays_on_one_line(jobs).sort_values(["core_hours_at_risk", "p_fail"], ascending=False, kind="stable")
-        table = lines[["job_id", "p_fail"]].assign(**{"core-h at risk": lines["core_hours_at_risk"].round(1)})
-        table = table.join(lines.filter(["tasks"] * bool((lines["tasks"] > 1).any()) + ["user", "name", "partition"]))
-        print_table(table.assign(**_times(lines), why=[next(iter(texts), "") for texts in lines["reasons"]]))
-    _show_age(manifest, now)
+        if compared:
+            _show_partitions(scores)
+        elif len(jobs := [job | score for job, score in zip(answer["jobs"], scores, strict=True)]) == 1:
+            click.echo(card(jobs[0], answer["wait_level"]))
+        else:
+            _show_table(jobs)
+        click.echo(model_age(answer["model_age_s"], answer["history_age_s"]))
 
 
-def show_partitions(scores: pd.DataFrame, manifest: Manifest, now: str | None) -> None:
-    moment = _moment(manifest, now)
-    finish = scores["finish_s"].map(lambda seconds: iso(moment + seconds), na_action="ignore")
-    table = scores[["cluster", "partition", "p_fail"]].dropna(axis=1, how="all")
-    print_table(table.assign(**_times(scores), **{"expected to finish by": finish}))
-    for line in dict.fromkeys(scores["advice"].iloc[0]):
+def _show_csv(scores: list[_Job]) -> None:
+    def cell(value: Any) -> Any:
+        value = "; ".join(value) if isinstance(value, list) else value
+        return cell_for_spreadsheet(value).replace("\r", "\\r") if isinstance(value, str) else value
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(scores[0] if scores else [*KEY, *COLUMNS])
+    writer.writerows(map(cell, score.values()) for score in scores)
+
+
+def _show_table(jobs: list[_Job]) -> None:
+    lines = sorted(_arrays_on_one_line(jobs), key=lambda job: (-(job["core_hours_at_risk"] or 0), -job["p_fail"]))
+    columns = _columns(lines, "job_id", "p_fail")
+    columns["core-h at risk"] = [job["core_hours_at_risk"] for job in lines]
+    columns |= _columns(lines, *["tasks"] * any(job["tasks"] > 1 for job in lines), "user", "name", "partition")
+    columns |= _times(lines) | {"why": [next(iter(job["reasons"]), "") for job in lines]}
+    print_columns(columns, {"core-h at risk": "{:,.1f}"})
+
+
+def _show_partitions(scores: list[_Job]) -> None:
+    finish = [
+        each["finish_s"] and f"{datetime.fromisoformat(each['submit']) + timedelta(seconds=each['finish_s']):%FT%TZ}"
+        for each in scores
+    ]
+    print_columns(
+        _columns(scores, "cluster", "partition", "p_fail") | _times(scores) | {"expected to finish by": finish}
+    )
+    for line in scores[0]["advice"]:
         click.echo(f"Advice: {for_terminal(line)}")
-    _show_age(manifest, now)
 
 
-def _plain(jobs: pd.DataFrame) -> dict[str, Any]:
-    return {str(name): value for name, value in jobs.iloc[0].dropna().items()}
+def _columns(jobs: list[_Job], *names: str) -> dict[str, list[Any]]:
+    columns = {name: [job.get(name) for job in jobs] for name in names}
+    return {name: values for name, values in columns.items() if not jobs or values.count(None) < len(values)}
 
 
-def _times(scores: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
-    runtime, wait = (scores[name].map(clock, na_action="ignore") for name in ("runtime_s", "wait_bound_s"))
-    return {"starts within": wait.astype("str").fillna("held"), "runs for": runtime}
+def _times(jobs: list[_Job]) -> dict[str, list[Any]]:
+    return {
+        "starts within": ["held" if job["wait_bound_s"] is None else clock(job["wait_bound_s"]) for job in jobs],
+        "runs for": [job["runtime_s"] and clock(job["runtime_s"]) for job in jobs],
+    }
 
 
-def _arrays_on_one_line(jobs: pd.DataFrame) -> pd.DataFrame:
+def _arrays_on_one_line(jobs: list[_Job]) -> Iterator[_Job]:
     """Each array's riskiest row, with the mean risk, the longest wait and the totals of them all."""
-    if "array_id" not in jobs:
-        return jobs
-    arrays = jobs.assign(failures=jobs["p_fail"] * jobs["tasks"]).groupby(
-        [jobs["cluster"].fillna(""), "user", "array_id"]
-    )
-    totals = arrays[["tasks", "failures", "core_hours_at_risk"]].transform("sum")
-    several = arrays["tasks"].transform("size") > 1
-    merged = jobs[several].assign(
-        job_id=jobs["array_id"] + "_*",
-        p_fail=totals["failures"] / totals["tasks"],
-        tasks=totals["tasks"],
-        core_hours_at_risk=totals["core_hours_at_risk"],
-        wait_bound_s=arrays["wait_bound_s"].transform("max"),
-    )
-    riskiest = jobs["p_fail"][several].sort_values(ascending=False, kind="stable").index
-    one_each = merged.loc[riskiest].drop_duplicates(["cluster", "user", "array_id"])
-    return pd.concat([jobs[~several], one_each]).astype({"tasks": "int64"})
-
-
-def _moment(manifest: Manifest, now: str | None) -> int:
-    return int(time.time()) if now is None else read_moment(now, manifest.timezone, "now")
-
-
-def _show_age(manifest: Manifest, now: str | None) -> None:
-    click.echo(model_age(*manifest.ages(_moment(manifest, now))))
+    arrays: dict[object, list[_Job]] = {}
+    for at, job in enumerate(jobs):
+        arrays.setdefault((job["cluster"], job["user"], job["array_id"]) if job.get("array_id") else at, []).append(job)
+    for rows in arrays.values():
+        if len(rows) == 1:
+            yield rows[0]
+            continue
+        tasks = sum(job["tasks"] for job in rows)
+        yield max(rows, key=lambda job: job["p_fail"]) | {
+            "job_id": f"{rows[0]['array_id']}_*",
+            "tasks": tasks,
+            "p_fail": sum(job["p_fail"] * job["tasks"] for job in rows) / tasks,
+            "core_hours_at_risk": sum(job["core_hours_at_risk"] or 0.0 for job in rows),
+            "wait_bound_s": max((job["wait_bound_s"] for job in rows if job["wait_bound_s"] is not None), default=None),
+        }

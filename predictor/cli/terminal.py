@@ -1,20 +1,21 @@
 """Plain tables on stdout, and progress bars on stderr."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
-import pandas as pd
 from rich.cells import cell_len
-from rich.console import Console
-from rich.progress import Progress
 
 from jobrisk.predictor.safe_text import for_terminal
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jobrisk.models.runner import Track
+
+_SHAPES = {float: "{:,.3f}", int: "{:,}"}
 
 
 @contextmanager
@@ -23,25 +24,29 @@ def progress(description: str) -> Iterator["Track | None"]:
     if not sys.stderr.isatty():
         yield None
         return
+    from rich.console import Console
+    from rich.progress import Progress
+
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
         bars.add_task(description, total=None)
         yield lambda steps, total, task: bars.track(steps, total, description=task)
 
 
-def print_table(table: pd.DataFrame) -> None:
+def print_table(table: "pd.DataFrame") -> None:
+    print_columns(
+        {str(name): values.astype(object).where(values.notna(), None).tolist() for name, values in table.items()}
+    )
+
+
+def print_columns(columns: Mapping[str, list[Any]], shapes: Mapping[str, str] = {}) -> None:
     """Numbers to the right, text to the left. Nothing is cut or wrapped, so the output can be searched."""
-    columns = []
-    for name, values in table.items():
-        shape = (
-            ("{:,.1f}" if str(name).startswith("core-h") else "{:.3f}")
-            if values.dtype.kind == "f"
-            else "{:,}"
-            if values.dtype.kind == "i"
-            else "{}"
-        )
-        cells = [str(name), *("-" if pd.isna(value) else for_terminal(shape.format(value)) for value in values)]
-        widths = [cell_len(cell) for cell in cells]
-        widest, numeric = max(widths), values.dtype.kind in "fi"
+    padded = []
+    for name, values in columns.items():
+        numbers = next((_SHAPES.get(type(value)) for value in values if value is not None), None)
+        shape = shapes.get(name) or numbers or "{}"
+        cells = [name, *("-" if value is None else for_terminal(shape.format(value)) for value in values)]
+        widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+        widest = max(widths)
         pads = (" " * (widest - width) for width in widths)
-        columns.append([pad + cell if numeric else cell + pad for cell, pad in zip(cells, pads, strict=True)])
-    click.echo("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
+        padded.append([pad + cell if numbers else cell + pad for cell, pad in zip(cells, pads, strict=True)])
+    click.echo("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))

@@ -8,40 +8,60 @@ import click
 from jobrisk.predictor.cli import options
 from jobrisk.predictor.readers.options import Reading
 
+_logs = click.argument("logs", metavar="[LOG]...", nargs=-1)
+_slurm = click.option("--slurm", is_flag=True, help="Ask this machine's sacct and squeue, in place of LOG.")
+
 
 @click.command()
-@options.logs
+@_logs
 @options.model
+@_slurm
+@click.option("--since", metavar="DATE", help="With --slurm: where the history begins.")
 @options.settings
 @options.reading
-def train(logs: tuple[str, ...], model: Path, reading: Reading, **settings: Any) -> None:
+def train(
+    logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, reading: Reading, **settings: Any
+) -> None:
     """Make a model store from a history of jobs.
 
     LOG is a Slurm, PBS, LSF, Grid Engine or SWF log, or a table: a file, a folder of files, or - for standard input.
     """
+    if bool(logs) == slurm or bool(since) != slurm:
+        raise click.UsageError("give either LOG, or --slurm with --since DATE")
     from jobrisk.predictor.api import Predictor
     from jobrisk.predictor.cli.store_view import show_store
     from jobrisk.predictor.cli.terminal import progress
 
     with progress("Training") as track:
-        predictor = Predictor.train(logs, model, options.settings_from(settings), track=track, **reading)
+        chosen = options.settings_from(settings)
+        if since:
+            predictor = Predictor.train_from_slurm(since, model, chosen, track=track, timezone=reading["timezone"])
+        else:
+            predictor = Predictor.train(logs, model, chosen, track=track, **reading)
     show_store(predictor.manifest, refitted=True)
 
 
 @click.command()
-@click.argument("logs", metavar="[LOG]...", nargs=-1)
+@_logs
 @options.model
+@_slurm
+@click.option("--since", metavar="DATE", help="With --slurm: read again from this far back.")
 @options.reading
-def update(logs: tuple[str, ...], model: Path, reading: Reading) -> None:
+def update(logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, reading: Reading) -> None:
     """Add records to a store, and refit if a window is due.
 
     Safe to repeat, and to run from cron. With no LOG, it rebuilds a model that an upgrade made stale.
     """
+    if (logs and slurm) or (since and not slurm):
+        raise click.UsageError("give either LOG, or --slurm; --since needs --slurm")
     from jobrisk.predictor.api import Predictor
     from jobrisk.predictor.cli.store_view import show_store
     from jobrisk.predictor.cli.terminal import progress
 
     predictor = Predictor(model)
     with progress("Updating") as track:
-        refitted = predictor.update(logs or None, track=track, **reading)
+        if slurm:
+            refitted = predictor.update_from_slurm(since, track=track)
+        else:
+            refitted = predictor.update(logs or None, track=track, **reading)
     show_store(predictor.manifest, refitted=refitted)

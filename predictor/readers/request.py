@@ -3,14 +3,16 @@
 import getpass
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.predictor.readers import qsub, sbatch, slurm, values
 from jobrisk.predictor.readers.raw import task_id
-from jobrisk.predictor.readers.script import Option, directives, override, read_script
+from jobrisk.predictor.readers.script import Option, Script, directives, numbered, override, read_script
 
 _TEXT = {
     "user": "user",
@@ -22,6 +24,7 @@ _TEXT = {
     "output": "output",
     "error": "error",
 }
+_MAPPINGS = ("options", "environment")
 _HOLDS = {"begin": "BeginTime", "dependency": "Dependency", "hold": "JobHeldUser"}
 
 
@@ -35,32 +38,50 @@ def read_request(
     `options` have sbatch's long names, plus `user` and `cpus` (the whole job's). They beat the SBATCH_*
     variables in `environment`, which beat the script.
     """
-    if unknown := (options or {}).keys() - {*sbatch.OPTIONS, "user", "cpus"}:
-        raise ArgumentError(
-            f"unknown option {min(unknown)!r}: expected user, cpus or one of {', '.join(sbatch.OPTIONS)}"
-        )
-    components: list[dict[str, Option]] = [{}]
-    defaults = {"user": getpass.getuser()} if "user" not in (options or {}) else {}
-    if script is not None:
-        lines = read_script(Path(script))
-        for_pbs = any(directives(lines, "#PBS")) and not any(directives(lines, sbatch.PREFIX))
-        components = [qsub.script_options(lines)] if for_pbs else sbatch.script_options(lines, environment)
-        name = components[0].get("job-name", Option(Path(script).name))
-        defaults |= {"job-name": name.value, "chdir": "."}
-    rows = []
-    for component in components:
-        for long_name, value in (options or {}).items():
-            override(component, long_name, Option(str(value)))
-        request = _Request({name: Option(value) for name, value in defaults.items()} | component)
-        rows.append(request.columns(all_said=script is not None))
-    return pd.DataFrame(rows)
+    given = {name: str(value) for name, value in (options or {}).items()}
+    given = given if "user" in given else given | {"user": getpass.getuser()}
+    name, lines = (None, []) if script is None else (Path(script).name, read_script(Path(script)))
+    return pd.DataFrame(Submission(given, name, lines, environment, str(Path.cwd())).jobs())
+
+
+@dataclass(frozen=True)
+class Submission:
+    options: Mapping[str, str]
+    script_name: str | None
+    script: Script
+    environment: Mapping[str, str]
+    cwd: str
+
+    @classmethod
+    def from_json(cls, body: Mapping[str, Any]) -> "Submission":
+        name = body.get("script_name") and str(body["script_name"])
+        options, environment = ({key: str(value) for key, value in body.get(part, {}).items()} for part in _MAPPINGS)
+        return cls(options, name, numbered(name, body.get("script", "")), environment, str(body.get("cwd", "/")))
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """What is known of each component."""
+        if unknown := self.options.keys() - {*sbatch.OPTIONS, "user", "cpus"}:
+            raise ArgumentError(
+                f"unknown option {min(unknown)!r}: expected user, cpus or one of {', '.join(sbatch.OPTIONS)}"
+            )
+        components: list[dict[str, Option]] = [{}]
+        defaults = {}
+        if self.script_name is not None:
+            lines = self.script
+            for_pbs = any(directives(lines, "#PBS")) and not any(directives(lines, sbatch.PREFIX))
+            components = [qsub.script_options(lines)] if for_pbs else sbatch.script_options(lines, self.environment)
+            defaults = {"job-name": components[0].get("job-name", Option(self.script_name)), "chdir": Option(".")}
+        for component in components:
+            for long_name, value in self.options.items():
+                override(component, long_name, Option(value))
+        return [_Request(defaults | each).columns(self.cwd, all_said=bool(defaults)) for each in components]
 
 
 class _Request:
     def __init__(self, options: dict[str, Option]) -> None:
         self.options = options
 
-    def columns(self, *, all_said: bool) -> dict[str, object]:
+    def columns(self, cwd: str, *, all_said: bool) -> dict[str, object]:
         """A script says all there is to say, so sbatch's own defaults apply: one CPU on one node."""
         columns: dict[str, object] = {
             ours: self.options[name].value for name, ours in _TEXT.items() if name in self.options
@@ -68,7 +89,7 @@ class _Request:
         for name in sorted(_HOLDS.keys() & self.options.keys()):
             columns["reason"] = _HOLDS[name]
         if "chdir" in self.options:
-            columns["workdir"] = os.path.normpath(Path.cwd() / self.options["chdir"].value)
+            columns["workdir"] = os.path.normpath(Path(cwd, self.options["chdir"].value))
         if "array" in self.options:
             columns |= task_id("1", f"[{self.options['array'].value}]")
         if self.options.keys() & {"time", "time-in-seconds"}:

@@ -38,6 +38,10 @@ def read_script(script: Path) -> Script:
     if "\r\n" in text:
         line = text.count("\n", 0, text.index("\r\n")) + 1
         raise JobriskError(f"{script}, line {line}: schedulers refuse Windows (CRLF) line breaks. Run dos2unix on it.")
+    return numbered(script, text)
+
+
+def numbered(script: object, text: str) -> Script:
     return [(f"{script}, line {number}", line) for number, line in enumerate(text.split("\n"), 1)]
 
 

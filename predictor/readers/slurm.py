@@ -9,13 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jobrisk.predictor.live.commands import SACCT_FORMAT
 from jobrisk.predictor.readers.raw import RawLog, converted
 from jobrisk.predictor.readers.values import UNKNOWN
 
-SACCT_COMMAND = (
-    "sacct -a -X -D -P -S now-365days -o JobID,Cluster,User,Account,Partition,QOS,JobName,Submit,Start,End,"
-    "State,ExitCode,ReqNodes,ReqCPUS,ReqMem,ReqTRES,Timelimit,NodeList,WorkDir"
-)
+SACCT_COMMAND = f"sacct -a -X -D -P -S now-365days -o {SACCT_FORMAT}"
 SQUEUE_COMMAND = (
     "squeue -a -O 'JobArrayID:|,UserName:|,Account:|,Partition:|,QOS:|,Name:|,State:|,SubmitTime:|,StartTime:|,"
     "TimeLimit:|,tres-alloc:|,Reason:|,WorkDir:'"

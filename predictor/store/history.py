@@ -111,6 +111,17 @@ class History:
         shared = _last_events(jobs) >= reach.site_floor - LOST_AFTER_S * jobs["end"].isna().to_numpy()
         return in_order(jobs[(own | shared) & (seconds(jobs["submit"]) <= until)]).reset_index(drop=True)
 
+    def users(self, now: int) -> set[str]:
+        """Everybody whose jobs may still be in sight."""
+        last_event = min(max(part.last_event for part in self.parts), now)
+        since = last_event - questions.USER_LOOKBACK_S - LOST_AFTER_S
+        return set[str]().union(*(jobs["user"].unique() for jobs in self.each_part(since, NEVER, ["user"])))
+
+    def unfinished(self, since: int) -> "pd.Series[str]":
+        """The ids of the jobs without an end, in the parts where anything has happened since then."""
+        found = [files.read_unfinished(self.folder / part.file) for part in self.parts if part.last_event >= since]
+        return pd.concat([complete(pd.DataFrame()), *found])["job_id"]
+
     def each_part(self, since: int, until: int, columns: list[str]) -> Iterator[pd.DataFrame]:
         """Some columns of the parts in which anything happened between those times."""
         for part in self._newest_first(until):

@@ -49,6 +49,8 @@ class Manifest:
     """The history that the last `train` replaced."""
     windows: tuple[FitRecord, ...] = ()
     """Each window that was fitted. The last one serves."""
+    slurm_read_until: int = 0
+    """Where `update --slurm` resumes, or 0."""
     # The rest describes the cache.
     libraries: dict[str, str] = field(default_factory=dict)
     schedule: tuple[Window, ...] = ()
@@ -100,6 +102,7 @@ def _parsed(content: dict[str, Any]) -> Manifest:
         parts=tuple(Part(part.pop("file"), **_whole(part)) for part in content["parts"]),
         replaced_folders=tuple(content["replaced_folders"]),
         windows=tuple(map(_record, content["windows"])),
+        slurm_read_until=int(content.get("slurm_read_until", 0)),
         libraries=dict(content["libraries"]),
         schedule=tuple(Window(**_whole(window)) for window in content["schedule"]),
         **{

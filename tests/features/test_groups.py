@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from jobrisk.features import clusters, text_keys
@@ -8,7 +9,7 @@ from sites import table
 
 
 def texts(*values):
-    return pd.Series(values, dtype="str")
+    return pa.array(values)
 
 
 @pytest.mark.parametrize(
@@ -27,8 +28,8 @@ def texts(*values):
     ],
 )
 def test_name_keys(name, pattern, letters):
-    assert text_keys.patterns(texts(name)).item() == pattern
-    assert text_keys.letters(texts(pattern)).item() == letters
+    assert text_keys.patterns(texts(name))[0].as_py() == pattern
+    assert text_keys.letters(texts(pattern))[0].as_py() == letters
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def test_name_keys(name, pattern, letters):
     [("/proj/2026/Run_1/", "/proj/#/run"), ("/a//1_b_2c/.x", "/a/bc/x"), ("/数据/x1", "/数据/x"), ("/", "")],
 )
 def test_path_keys(path, key):
-    assert text_keys.path_letters(texts(path)).item() == key
+    assert text_keys.path_letters(texts(path))[0].as_py() == key
 
 
 def numbered(jobs, kind, clustering="fuzzy"):

@@ -33,7 +33,7 @@ def test_the_context_gives_the_features_that_the_whole_history_does(seed, tmp_pa
         now = int(whole.start[row] if whole.start[row] < NEVER else whole.submit[row])
         jobs = stored.context([site["user"][row]], int(whole.submit[row]), now)
         assert row < 500 or len(jobs) < 0.7 * row
-        part = Timeline(jobs, LabelPolicy(), "fuzzy", clusters)
+        part = Timeline.of(jobs, LabelPolicy(), "fuzzy", clusters)
         for moment in np.array([[whole.submit[row]], [now]]):
             there, here = (np.flatnonzero(identities(jobs) == whole.identity[row]), moment), (np.array([row]), moment)
             np.testing.assert_equal(features_at(part, *there), features_at(whole, *here))

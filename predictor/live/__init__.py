@@ -1,0 +1,1 @@
+"""Asking a live Slurm for its accounting and its queue."""

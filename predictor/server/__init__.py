@@ -1,0 +1,1 @@
+"""The warm scorer behind a Unix socket, and its client."""

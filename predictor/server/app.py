@@ -1,0 +1,174 @@
+"""The routes. Each knows its caller from the socket, never from the request."""
+
+import asyncio
+import json
+import logging
+import os
+import pwd
+import socket
+import struct
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from aiohttp import web
+
+from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.api import Predictor
+from jobrisk.predictor.live.records import read_listing
+from jobrisk.predictor.readers.request import Submission
+from jobrisk.predictor.server import warning
+from jobrisk.predictor.server.limits import CoolDown, RateLimit
+from jobrisk.predictor.server.warm import WarmStore
+from jobrisk.predictor.store.folder import Store
+from jobrisk.predictor.writers import records
+
+MOST_REQUEST_BYTES = 64 * 1_024
+MOST_LISTING_BYTES = 1_024**2
+MOST_COMPONENTS = 16
+MOST_NAME_CHARACTERS = 4_096
+SLOW_REQUEST_COST = 50
+_log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, folder: Path) -> None:
+        self._store, self._predictor = Store(folder), Predictor(folder)
+        self._warm, self._problem = self._load(), ""
+        self._limit, self._risk_warnings, self._folder_warnings = RateLimit(), CoolDown(), CoolDown()
+        self._slow_work = ThreadPoolExecutor(1)
+
+    def _load(self) -> WarmStore:
+        return self._store.read(lambda manifest: WarmStore(self._store, manifest, int(time.time())))
+
+    def refresh(self) -> None:
+        """Take up the store's newest state. Until that has loaded, and if it cannot be, the last one serves."""
+        try:
+            if self._store.read(lambda manifest: manifest) != self._warm.manifest:
+                self._warm = self._load()
+            self._problem = ""
+        except JobriskError as error:
+            if str(error) != self._problem:
+                _log.warning(f"Still serving the last good state: {error}")
+            self._problem = str(error)
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=MOST_LISTING_BYTES, middlewares=[_errors_as_text])
+        app.router.add_get("/health", self._health)
+        for route, handler in {"score": self._score, "listing": self._listing, "warn": self._warn}.items():
+            app.router.add_post(f"/{route}", handler)
+        return app
+
+    def _about(self) -> dict[str, Any]:
+        manifest = self._warm.manifest
+        model_age_s, history_age_s = manifest.ages(int(time.time()))
+        return {"model_age_s": model_age_s, "history_age_s": history_age_s, "wait_level": manifest.settings.wait_level}
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "stale" if self._problem else "ok", **self._about()})
+
+    async def _score(self, request: web.Request) -> web.Response:
+        caller = self._admit(request, MOST_REQUEST_BYTES)
+        body = await request.json()
+        options = {"user": caller.name} | body.get("options", {})
+        caller.require_self(options["user"])
+        jobs = _checked(Submission.from_json(body | {"options": options}))
+        if body.get("compare_partitions"):
+            self._charge(caller, SLOW_REQUEST_COST)
+            # Where an account's jobs have run is for its members to know, and only their own jobs show who they are.
+            job = pd.DataFrame(jobs).drop(columns=[] if caller.trusted else ["account"], errors="ignore")
+            scores = await self._slowly(lambda: records(self._predictor.compare_partitions(job)))
+        else:
+            self._charge(caller, len(jobs) - 1)
+            now = int(time.time())
+            scores = [self._warm.score({"job_id": str(number)} | job, now) for number, job in enumerate(jobs, 1)]
+        return web.json_response({"jobs": jobs, "scores": scores, **self._about()})
+
+    async def _listing(self, request: web.Request) -> web.Response:
+        caller = self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
+        # As text, it cannot be an archive that unpacks to far more.
+        text = b"\n" + (await request.read()).decode(errors="replace").encode()
+
+        def scored() -> dict[str, Any]:
+            given = read_listing(text, "the listing", {"timezone": self._warm.manifest.timezone})
+            given = given if caller.trusted else given[given["user"] == caller.name]
+            scores = self._predictor.score(given)
+            return {"jobs": records(given.loc[scores.index]), "scores": records(scores)}
+
+        return web.json_response(await self._slowly(scored) | self._about())
+
+    async def _warn(self, request: web.Request) -> web.Response:
+        caller = self._admit(request, MOST_REQUEST_BYTES)
+        form = {name: str(value) for name, value in (await request.post()).items()}
+        lines, clock, cool_down_s = [], time.monotonic(), float(form["cool_down_s"])
+        if form["missing"] == "yes" and self._folder_warnings.is_over(caller.uid, cool_down_s, clock):
+            self._folder_warnings.begin(caller.uid, clock)
+            lines.append(f"the output directory {form['folder']} does not exist, so this job may fail at once.")
+        if self._risk_warnings.is_over(caller.uid, cool_down_s, clock):
+            job = _checked(warning.submission(form, caller.name))[0]
+            score = self._warm.score({"job_id": "1"} | job, int(time.time()))
+            if score["p_fail"] >= float(form["threshold"]):
+                self._risk_warnings.begin(caller.uid, clock)
+                lines += warning.risk_lines(score)
+        return web.Response(text=warning.answer(lines))
+
+    def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> "_Caller":
+        caller = _Caller(request)
+        self._charge(caller, cost)
+        if request.content_length is None:
+            raise web.HTTPLengthRequired
+        if request.content_length > most_bytes:
+            raise web.HTTPRequestEntityTooLarge(most_bytes, text=f"a request may hold at most {most_bytes:,} bytes")
+        return caller
+
+    def _charge(self, caller: "_Caller", cost: int) -> None:
+        if not (caller.trusted or self._limit.allows(caller.uid, cost, time.monotonic())):
+            raise web.HTTPTooManyRequests(text="too many requests: wait a few seconds")
+
+    async def _slowly(self, work: Callable[[], Any]) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._slow_work, work)
+
+
+class _Caller:
+    def __init__(self, request: web.Request) -> None:
+        self.uid = peer_uid(request)
+        self.trusted = self.uid in (0, os.geteuid())
+        """Root and the server's own user can read the store anyway."""
+        try:
+            self.name = pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            self.name = str(self.uid)
+
+    def require_self(self, user: object) -> None:
+        if user != self.name and not self.trusted:
+            raise web.HTTPForbidden(text=f"you are {self.name}, and can score only your own jobs")
+
+
+def peer_uid(request: web.Request) -> int:
+    if request.transport is None:
+        raise web.HTTPBadRequest(text="the connection is closed")
+    connection = request.transport.get_extra_info("socket")
+    return int(struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+
+
+def _checked(submission: Submission) -> list[dict[str, Any]]:
+    jobs = submission.jobs()
+    if len(jobs) > MOST_COMPONENTS:
+        raise JobriskError(f"a job may have at most {MOST_COMPONENTS} components")
+    if any(len(str(value)) > MOST_NAME_CHARACTERS for job in jobs for value in job.values()):
+        raise JobriskError(f"a name, path or array may have at most {MOST_NAME_CHARACTERS:,} characters")
+    return jobs
+
+
+@web.middleware
+async def _errors_as_text(request: web.Request, handler: Callable[[web.Request], Awaitable[Any]]) -> Any:
+    try:
+        return await handler(request)
+    except JobriskError as error:
+        raise web.HTTPBadRequest(text=str(error).encode(errors="replace").decode()) from error
+    except (json.JSONDecodeError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        _log.debug("A malformed request", exc_info=True)
+        raise web.HTTPBadRequest(text="the request is malformed") from error

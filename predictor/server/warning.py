@@ -1,0 +1,34 @@
+"""What the submission hook sends, and the lines that it prints."""
+
+import json
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from jobrisk.predictor.readers import sbatch
+from jobrisk.predictor.readers.request import Submission
+from jobrisk.predictor.safe_text import for_terminal
+from jobrisk.predictor.wording import percent
+
+HEADER = "jobrisk-warning-1"
+"""The hook prints nothing that does not begin with this line."""
+_LONGEST_LINE = 400
+
+
+def submission(form: Mapping[str, str], user: str) -> Submission:
+    """sbatch has already merged the script's directives into the options."""
+    given = json.loads(form["options"], strict=False)
+    options = {name: str(given[name]) for name in sbatch.OPTIONS if given.get(name)} | {"user": user}
+    script = "wrap" if "wrap" in given else next(iter(given.get("argv", ())), "sbatch")
+    return Submission(options, PurePath(script).name, [], {}, form["cwd"])
+
+
+def risk_lines(score: Mapping[str, Any]) -> list[str]:
+    lines = [f"this job's risk of failure is {percent(score['p_fail'])}. It is submitted as usual."]
+    return lines + [
+        f"{label}: {score[name][0]}" for label, name in (("why", "reasons"), ("advice", "advice")) if score[name]
+    ]
+
+
+def answer(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in (HEADER, *(for_terminal(line)[:_LONGEST_LINE] for line in lines), HEADER))

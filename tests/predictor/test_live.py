@@ -1,0 +1,114 @@
+"""Slurm's commands are stand-ins here. tests/slurm has the real ones."""
+
+import json
+import os
+import sys
+import time
+
+import pytest
+
+from jobrisk.features.table import DAY, HOUR
+from jobrisk.predictor import Predictor, read_jobs
+from jobrisk.predictor.live import commands
+
+STAND_IN = """#!{python} -IS
+import calendar, json, os, sys, time
+folder = os.path.dirname(__file__)
+slurm = json.load(open(folder + "/slurm.json"))
+print(json.dumps([sys.argv, dict(os.environ)]), file=open(folder + "/calls", "a"))
+if sys.argv[0].endswith("squeue"):
+    sys.exit(print("JOBID\\x1fUSER\\x1fPARTITION\\x1fSTATE\\x1fSUBMIT_TIME", *slurm["queue"], sep="\\n"))
+given = dict((word[:2], word[2:]) if word[1] != "-" else word.partition("=")[::2] for word in sys.argv[1:])
+bounds = (given.get(key, "1970-01-01T00:00:00") for key in ("-S", "-E"))
+since, until = (calendar.timegm(time.strptime(bound, "%Y-%m-%dT%H:%M:%S")) for bound in bounds)
+if until > slurm["broken_from"]:
+    sys.exit(print("sacct: error: Problem talking to the database", file=sys.stderr))
+print("JobID\\x1fUser\\x1fSubmit\\x1fStart\\x1fEnd\\x1fState\\x1fTimelimit")
+for job in slurm["jobs"]:
+    if job[0] in given.get("--jobs", "").split(",") or (job[3] != "None" and job[2] <= until and job[4] >= since):
+        print(*job, sep="\\x1f")
+"""
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    (folder := tmp_path / "bin").mkdir()
+    for name in ("sacct", "squeue"):
+        (folder / name).write_text(STAND_IN.format(python=sys.executable))
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def holding(jobs=(), queue=(), broken_from=2**40):
+        listed = ["\x1f".join(map(str, job)) for job in queue]
+        (folder / "slurm.json").write_text(json.dumps({"jobs": jobs, "queue": listed, "broken_from": broken_from}))
+
+    return holding
+
+
+def ago(seconds):
+    return int(time.time()) - seconds
+
+
+def stored(tmp_path):
+    jobs = read_jobs(tmp_path / "m" / Predictor(tmp_path / "m").manifest.history_folder)
+    return jobs[["job_id", "state"]].to_numpy().tolist()
+
+
+def finished(job_id, days_ago, days_long=0):
+    return [job_id, "u", *[ago(days_ago * DAY)] * 2, ago((days_ago - days_long) * DAY - 9), "COMPLETED", "1:00"]
+
+
+def test_a_failure_part_way_is_an_error_and_the_next_update_goes_on(slurm, jobrisk, tmp_path):
+    jobs = [finished("1", 5, days_long=4), finished("2", 4), finished("3", 1)]
+    slurm(jobs, broken_from=ago(2 * DAY))
+    error = jobrisk("train", "--slurm", "--since", ago(6 * DAY), "--model", "m", status=1).stderr
+    assert "Problem talking to the database" in error
+    assert len(stored(tmp_path)) == 2
+    slurm(jobs)
+    (tmp_path / "bin" / "calls").unlink()
+    jobrisk("update", "--slurm", "--model", "m")
+    assert stored(tmp_path) == [[job, "COMPLETED"] for job in "123"]
+    assert (tmp_path / "bin" / "calls").read_text().count("sacct") in (3, 4)
+
+
+def test_a_failed_train_leaves_an_existing_store_alone(slurm, jobrisk, store):
+    slurm([finished("1", 3)], broken_from=ago(DAY))
+    jobrisk("train", "--slurm", "--since", ago(4 * DAY), "--model", store, status=1)
+    assert Predictor(store).manifest.jobs == 1_000
+
+
+def test_late_records_are_caught_and_a_held_job_is_closed(slurm, jobrisk, tmp_path):
+    first, held = finished("1", 1), ago(5 * HOUR)
+    slurm([first], queue=[["2", "u", "p", "PENDING", held]])
+    jobrisk("train", "--slurm", "--since", ago(2 * DAY), "--model", "m")
+    late = ["3", "u", ago(900), ago(900), ago(800), "FAILED", "1:00"]
+    slurm([first, ["2", "u", held, "None", ago(5), "CANCELLED", "1:00"], late])
+    jobrisk("update", "--slurm", "--model", "m")
+    assert stored(tmp_path) == [["1", "COMPLETED"], ["2", "CANCELLED"], ["3", "FAILED"]]
+
+
+@pytest.mark.parametrize(
+    ("filters", "shown"),
+    [
+        ([], ["1", "2_[1-5]", "3"]),
+        (["--user", "v"], ["3"]),
+        (["--partition", "q"], ["1"]),
+        (["--job", "2_4"], ["2_[1-5]"]),
+    ],
+)
+def test_the_queue_is_scored_from_one_call(slurm, jobrisk, store, tmp_path, monkeypatch, filters, shown):
+    monkeypatch.setenv("SQUEUE_USERS", "nobody")
+    queue = [["1", "u", "p,q", "PENDING"], ["2_[1-5]", "u", "p", "PENDING"], ["3", "v", "p", "PENDING"]]
+    slurm(queue=[[*job, ago(60)] for job in [*queue, ["4", "v", "p", "RUNNING"]]])
+    scores = json.loads(jobrisk("score", "--slurm", "--model", store, "--format", "json", *filters).stdout)
+    assert [score["job_id"] for score in scores] == shown
+    assert "SQUEUE_USERS" not in json.loads((tmp_path / "bin" / "calls").read_text())[1]
+
+
+def test_a_hung_or_missing_command_is_an_error(jobrisk, store, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "squeue cannot be run" in jobrisk("score", "--slurm", "--model", store, status=1).stderr
+    (tmp_path / "squeue").write_text("#!/bin/sh\nexec /bin/sleep 60\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setattr(commands, "TIMEOUT_S", 0.1)
+    assert "gave no answer" in jobrisk("score", "--slurm", "--model", store, status=1).stderr
