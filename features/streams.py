@@ -11,6 +11,7 @@ from jobrisk.features.arrays import MISSING, Bools, Floats, Hashes, Ints
 from jobrisk.features.table import NEVER
 
 _RANK_BITS = 32
+_MANY = 200
 
 
 class Events:
@@ -49,6 +50,15 @@ class Stream:
     def position(self, codes: Ints, ranks: Ints | int) -> Ints:
         """The position just before each group's first event of that rank in time, or later."""
         return self._sorted.searchsorted((codes << _RANK_BITS) | ranks)
+
+    def earliest(self, codes: Ints, ranks: Ints | int) -> Ints:
+        """The same as `position`, and faster for many questions where most groups begin at that rank or later."""
+        if len(codes) < _MANY or not len(self._sorted):
+            return self.position(codes, ranks)
+        found, ranks = self.position(np.arange(-1, codes.max() + 1), 0)[codes + 1], np.broadcast_to(ranks, codes.shape)
+        older = self._sorted[np.minimum(found, len(self._sorted) - 1)] < (codes << _RANK_BITS) | ranks
+        found[older] = self.position(codes[older], ranks[older])
+        return found
 
     def totals(self, mark: str) -> Ints:
         """Running totals. They are whole numbers, so other groups leave no rounding residue in them."""
@@ -112,7 +122,7 @@ class Past:
     def __init__(self, stream: Stream, codes: Ints, since: Ints | int, until: Ints) -> None:
         self._stream = stream
         self._high = stream.position(codes, until)
-        self._low = np.minimum(stream.position(codes, since), self._high)
+        self._low = np.minimum(stream.earliest(codes, since), self._high)
         self.count = self._high - self._low
 
     def total(self, mark: str, newest: Ints | int | None = None) -> Ints:

@@ -12,6 +12,19 @@ from jobrisk.features.table import NEVER
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.sampling import Sample
 
+_ROWS_COMPARED = 4_000
+_SAME = 0.99
+
+
+def standardised(matrix: Floats) -> Floats:
+    """Columns of mean 0 and spread 1, whose products are correlations. A gap is a value below all others."""
+    filled = np.where(np.isnan(matrix), below_all(matrix), matrix).astype(np.float64)
+    return np.asarray((filled - filled.mean(axis=0)) / np.maximum(filled.std(axis=0), 1e-6))
+
+
+def below_all(matrix: Floats) -> Floats:
+    return np.asarray(np.nan_to_num(np.fmin.reduce(matrix, axis=0)) - 1)
+
 
 @dataclass(frozen=True)
 class Cases:
@@ -46,13 +59,21 @@ class Columns:
 
     @classmethod
     def usable_in(cls, features: Features) -> "Columns":
-        stand_ins, seen = {}, set()
+        """Of features that all but repeat one another, the first stands for the rest."""
+        step = len(features["waited"]) // _ROWS_COMPARED + 1
+        names, stand_ins = [], []
         for name, values in features.items():
-            gaps, content = np.isnan(values), hash(values.tobytes())
-            if content not in seen and not gaps.all() and not (values == values[0]).all():
-                stand_ins[name] = np.nan if gaps.any() else float(np.median(values))
-            seen.add(content)
-        return cls(stand_ins or {"waited": 0.0})
+            gaps = np.isnan(values)
+            if not gaps.all() and not (values == values[0]).all():
+                names.append(name)
+                stand_ins.append(np.nan if gaps.any() else float(np.median(values[::step])))
+        if not names:
+            return cls({"waited": 0.0})
+        scaled = standardised(np.column_stack([features[name][::step] for name in names]))
+        alike, kept = np.abs(scaled.T @ scaled) > _SAME * len(scaled), np.ones(len(names), dtype=bool)
+        for at in range(len(names)):
+            kept[at] = not (alike[at, :at] & kept[:at]).any()
+        return cls({name: value for name, value, keep in zip(names, stand_ins, kept, strict=True) if keep})
 
     def matrix(self, features: Features) -> Floats:
         gaps = np.full(len(features["waited"]), np.nan, dtype=np.float32)

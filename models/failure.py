@@ -20,7 +20,8 @@ _TOPICS = {
     "like": r"^(application|name\w*|dir|path_cluster|\w*parent|similar)\.",
     "request": r"^(request|cpus|limit)\.",
     "user": r"^user\.",
-    "site": r"^site\.",
+    "site": r"^(site|partition)\.",
+    "asked": "",
 }
 
 
@@ -92,4 +93,4 @@ class FailureModel:
 
 @cache
 def _topic_of(feature: str) -> str:
-    return next((topic for topic, pattern in _TOPICS.items() if re.search(pattern, feature)), "")
+    return next(topic for topic, pattern in _TOPICS.items() if re.search(pattern, feature))

@@ -19,7 +19,7 @@ from jobrisk.models.runner import Runner
 from jobrisk.models.sampling import Sample
 from jobrisk.models.window_samples import WindowSamples
 
-MOST_FAILURES_FOR_KINDS = 6_000
+MOST_FAILURES_FOR_KINDS = 4_000
 _JOBS_FOR_USUAL = 2_000
 
 

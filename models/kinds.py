@@ -17,7 +17,7 @@ class KindModel:
         if len(seen) > 1:
             batch = Batch(failures.matrix, labels.astype(np.float64), failures.weights)
             self._booster = Boosted(
-                batch, 50, objective="multiclass", num_class=len(seen), learning_rate=0.15, num_leaves=15, lambda_l2=5
+                batch, 30, objective="multiclass", num_class=len(seen), learning_rate=0.25, num_leaves=15, lambda_l2=5
             )
 
     def shares(self, matrix: Floats) -> Floats:

@@ -45,6 +45,10 @@ class FitRecord:
         return next((str(candidate) for candidate in self.candidates if candidate.won), "smoothed rates")
 
     @property
+    def described(self) -> str:
+        return self.winner + (f" + {self.specialists} user or application models" if self.specialists else "")
+
+    @property
     def runtime_winner(self) -> str:
         return next((candidate.name for candidate in self.runtime_candidates if candidate.won), "Last-2")
 

@@ -4,30 +4,57 @@ Each fit has one thread. LightGBM's own threads spin while they wait for one ano
 many times slower on a shared login node.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import joblib
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-MOST_THREADS = 4
+from jobrisk.features.errors import JobriskError
+from jobrisk.features.threads import threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Track: TypeAlias = Callable[[Iterable[Any], int, str], Iterable[Any]]
 """Passes on the steps that it is given, along with their number and a description."""
 
+_pools = cache(ThreadpoolController)
+_DASK_TIMEOUT_S = 10
+
 
 @dataclass(frozen=True)
 class Runner:
     track: Track | None = None
-    threads: int = field(default_factory=lambda: min(int(joblib.cpu_count()), MOST_THREADS))
+    threads: int = field(default_factory=threads)
+    dask: str | None = None
+    """The address of a Dask scheduler, whose workers then take the threads' place."""
 
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
-        parallel = joblib.Parallel(self.threads, prefer="threads", return_as="generator", batch_size=1)
-        with threadpool_limits(1, "blas"):
-            return list(self.tracked(parallel(map(joblib.delayed(work), items)), len(items), description))
+    def map(self, work: Callable[..., Result], items: Sequence[Any], description: str, *shared: object) -> list[Result]:
+        """`work(*shared, item)` for each item. `shared` is sent to each Dask worker only once."""
+        with _pools().limit(limits=1, user_api="blas"), self._backend(shared):
+            parallel = joblib.Parallel(-1 if self.dask else self.threads, return_as="generator", batch_size=1)
+            results = parallel(joblib.delayed(work)(*shared, item) for item in items)
+            return list(self.tracked(results, len(items), description))
 
     def tracked(self, steps: Iterable[Item], total: int, description: str) -> Iterable[Item]:
         return self.track(steps, total, description) if self.track else steps
+
+    @contextmanager
+    def _backend(self, shared: Sequence[object]) -> Iterator[None]:
+        if not self.dask:
+            with joblib.parallel_config("threading"):
+                yield
+            return
+        try:
+            from distributed import Client
+
+            client = Client(self.dask, timeout=_DASK_TIMEOUT_S)  # type: ignore[no-untyped-call, unused-ignore]
+        except ImportError as error:
+            raise JobriskError("Dask is not installed: install jobrisk with its `dask` extra") from error
+        except (OSError, ValueError) as error:
+            raise JobriskError(f"{self.dask}: no Dask scheduler answers there: {error}") from error
+        with client, joblib.parallel_config("dask", client=client, scatter=list(shared)):
+            yield

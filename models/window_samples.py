@@ -12,8 +12,9 @@ from jobrisk.models.settings import Settings
 
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 40_000
-MOST_IN_CONTEST = 6_000
-MOST_IN_FIT = 50_000
+MOST_IN_CONTEST = 3_000
+MOST_JUDGED = 6_000
+MOST_IN_FIT = 36_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def window_samples(timeline: Timeline, pool: Sample, start: int, settings: Setti
                 for part, most in ((trial, MOST_IN_CONTEST), (final, MOST_IN_FIT))
             )
     earlier = sampling.capped(timeline, pool[: split if settings.method == "fine" else 0], MOST_IN_FIT)
-    return WindowSamples(sampling.capped(timeline, pool[split:], MOST_IN_CONTEST), trials, finals, earlier)
+    return WindowSamples(sampling.capped(timeline, pool[split:], MOST_JUDGED), trials, finals, earlier)
 
 
 def split_point(timeline: Timeline, pool: Sample) -> int:

@@ -8,24 +8,32 @@ if TYPE_CHECKING:
     from jobrisk.features.labels import LabelPolicy
     from jobrisk.models.settings import Settings
     from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.auditing.summary import Audit, audit
     from jobrisk.predictor.evaluation import Evaluation, evaluate
     from jobrisk.predictor.readers.logs import read_jobs
     from jobrisk.predictor.readers.request import read_request
+    from jobrisk.predictor.report.page import write_report
     from jobrisk.predictor.synthetic import synthetic_site
 
 __all__ = [
+    "Audit",
     "Evaluation",
     "JobriskError",
     "LabelPolicy",
     "Predictor",
     "Settings",
+    "audit",
     "evaluate",
     "read_jobs",
     "read_request",
     "synthetic_site",
+    "write_report",
 ]
 # Imported on first use, so that `jobrisk --help` does not wait for pandas.
 _HOMES = {
+    "Audit": "predictor.auditing.summary",
+    "audit": "predictor.auditing.summary",
+    "write_report": "predictor.report.page",
     "Evaluation": "predictor.evaluation",
     "JobriskError": "features.errors",
     "LabelPolicy": "features.labels",

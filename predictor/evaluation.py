@@ -17,15 +17,20 @@ from jobrisk.models.records import FitRecord
 from jobrisk.models.retrainer import Scope
 from jobrisk.models.runner import Runner, Track
 from jobrisk.models.settings import TARGETS, Settings
+from jobrisk.predictor.cluster_examples import cluster_examples
 from jobrisk.predictor.judging import MODEL, Judging
 from jobrisk.predictor.predictions import predictions
+from jobrisk.predictor.pseudonyms import anonymized
 from jobrisk.predictor.readers.logs import read_history
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment
 from jobrisk.predictor.replay import RIVAL_RUNTIMES, replay
+from jobrisk.predictor.writers import records
 
-TABLES = ("metrics", "views", "kinds", "runtime", "wait")
+TABLES = ("metrics", "views", "kinds", "runtime", "wait", "alarms", "reliance")
+"""Those whose rows have names."""
+LISTS = ("by_window", "precision_recall", "reliability", "clusters")
 CLEAR_GAIN = 0.01
 
 
@@ -45,6 +50,14 @@ class Evaluation:
     kinds: pd.DataFrame
     runtime: pd.DataFrame
     wait: pd.DataFrame
+    alarms: pd.DataFrame
+    reliance: pd.DataFrame
+    by_window: pd.DataFrame
+    precision_recall: pd.DataFrame
+    reliability: pd.DataFrame
+    clusters: pd.DataFrame
+    missing: dict[str, str]
+    """For each part that the log cannot support, why not."""
     windows: list[FitRecord]
     predictions: pd.DataFrame
 
@@ -77,6 +90,8 @@ class Evaluation:
             "judged": self.judged,
             "failures": self.failures,
             **{name: json.loads(getattr(self, name).to_json(orient="index", double_precision=15)) for name in TABLES},
+            **{name: records(getattr(self, name)) for name in LISTS},
+            "missing": self.missing,
             "wait_level": self.settings.wait_level,
             "windows": [window.to_dict() for window in self.windows],
         }
@@ -89,6 +104,8 @@ def evaluate(
     at: Literal["submit", "start"] = "submit",
     test_from: str | datetime | None = None,
     targets: Sequence[str] = TARGETS,
+    anonymize: bool = False,
+    dask: str | None = None,
     track: Track | None = None,
     **reading: Unpack[Reading],
 ) -> Evaluation:
@@ -112,7 +129,7 @@ def evaluate(
             f"{which} was submitted from {iso(since)} on; the last submission is at {iso(timeline.submit[-1])}"
         )
 
-    result = replay(queue, rows, moments[rows], settings, since, Runner(track), Scope(targets))
+    result = replay(queue, rows, moments[rows], settings, since, Runner(track, dask=dask), Scope(targets))
     judging = Judging(queue, rows, moments[rows], result)
     tables = judging.failure() if "failure" in targets else {}
     if "runtime" in targets:
@@ -120,6 +137,7 @@ def evaluate(
     # At its start, no job has any further wait.
     if "wait" in targets and at == "submit":
         tables["wait"] = judging.wait(settings.wait_level)
+    tables["clusters"] = cluster_examples(anonymized(jobs, timeline.groups) if anonymize else jobs, timeline.groups)
     predicted = {str(name): values for name, values in result.predicted.items() if name not in RIVAL_RUNTIMES}
     return Evaluation(
         settings=settings,
@@ -129,5 +147,16 @@ def evaluate(
         failures=int(judging.failed.sum()),
         windows=result.records,
         predictions=predictions(jobs.take(rows), predicted),
-        **{name: tables.get(name, pd.DataFrame()) for name in TABLES},
+        missing=_missing(jobs),
+        **{name: tables.get(name, pd.DataFrame()) for name in TABLES + LISTS},
     )
+
+
+def _missing(jobs: pd.DataFrame) -> dict[str, str]:
+    needs = {"name_clusters": "name", "path_clusters": "workdir", "runtime": "start", "wait": "start"}
+    missing = (
+        {} if (jobs["start"] > jobs["submit"]).any() else {"wait": "The log records no waits, so every bound is 0."}
+    )
+    return missing | {
+        part: f"The log has no {field} field." for part, field in needs.items() if jobs[field].isna().all()
+    }

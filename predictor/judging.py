@@ -10,17 +10,27 @@ from jobrisk.features.arrays import Bools, Floats, Ints, combined, hashed
 from jobrisk.features.labels import KINDS
 from jobrisk.features.questions import Questions
 from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import HOUR, NEVER
+from jobrisk.features.table import DAY, HOUR, NEVER, iso
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.bmbp import bmbp_bounds
 from jobrisk.models.runtime import accuracy
-from jobrisk.predictor.metrics import measure, ranking
+from jobrisk.predictor.metrics import measure, precision_recall, ranking, reliability
 from jobrisk.predictor.replay import RIVAL_RUNTIMES, Replay
 from jobrisk.predictor.rules import simple_rules
 
 MODEL = "jobrisk"
 BURST_GAP_S = 60
 FIRST_JOBS = 5
+THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_TOPICS = {
+    "like": "how the user's jobs with like names and paths ended",
+    "request": "how the user's jobs with this request ended",
+    "user": "the user's other jobs, and their pace",
+    "limit": "past runtimes against the limit",
+    "change": "what changed in the request",
+    "site": "failures on the whole site and partition",
+    "asked": "the request itself, the hour and the wait",
+}
 
 
 class Judging:
@@ -32,10 +42,13 @@ class Judging:
         self._rows, self._moments, self._window = rows[judged], moments[judged], result.window[judged]
         self._records, self.failed = result.records, queue.timeline.failed[self._rows]
         self._predicted = {str(name): column.to_numpy()[judged] for name, column in result.predicted.items()}
+        self._submission = _submissions(queue.timeline)[self._rows]
+        self._reliance = result.reliance
         self._runtime = np.expm1(queue.timeline.log_runtime[self._rows]).round()
+        self._core_hours = np.nan_to_num(np.fmax(queue.timeline.size["cpus"][self._rows], 1) * self._runtime / HOUR)
 
     def failure(self) -> dict[str, pd.DataFrame]:
-        """The tables `metrics`, `views` and `kinds`."""
+        """The tables of an evaluation that are about failure."""
         starts, thresholds = (
             np.array([getattr(each, name) for each in self._records]) for name in ("start", "threshold")
         )
@@ -48,7 +61,47 @@ class Judging:
             best = max(rule["brier_skill"] for rule in theirs)
             views[view] = {"jobs": np.count_nonzero(weights), **ours, "best_rule_skill": best}
         kinds = {kind: self._kind(kind) for kind in KINDS}
-        return {"metrics": _table(metrics, "predictor"), "views": _table(views, "view"), "kinds": _table(kinds, "kind")}
+        risks = {name: risk for name, (risk, _) in rivals.items()}
+        shares = (self._reliance / self._reliance.sum()).sort_values(ascending=False).rename(_TOPICS)
+        return {
+            "metrics": _table(metrics, "predictor"),
+            "views": _table(views, "view"),
+            "kinds": _table(kinds, "kind"),
+            "alarms": self._alarms(),
+            "by_window": self._by_window(risks),
+            "reliance": shares.rename_axis("topic").to_frame("share"),
+            "precision_recall": precision_recall(
+                self.failed, {name: risk for name, risk in risks.items() if risk.any()}
+            ),
+            "reliability": reliability(self.failed, risks[MODEL]),
+        }
+
+    def _alarms(self) -> pd.DataFrame:
+        risk, rows = self._predicted["p_fail"], {}
+        days = max(np.ptp(self._moments) / DAY, 1) if len(risk) else 1
+        lost = self.failed * self._core_hours
+        for threshold in THRESHOLDS:
+            alarm = risk >= threshold
+            warnings, right = (len(np.unique(self._submission[some])) for some in (alarm, alarm & self.failed))
+            rows[f"{threshold:g}"] = {
+                "warnings_a_day": warnings / days,
+                "right_share": right / warnings if warnings else math.nan,
+                "failures_caught_share": _mean(alarm[self.failed]),
+                "caught_core_hours": lost[alarm].sum(),
+                "caught_core_hour_share": lost[alarm].sum() / (lost.sum() or math.nan),
+            }
+        return _table(rows, "threshold")
+
+    def _by_window(self, risks: dict[str, Floats]) -> pd.DataFrame:
+        rows = []
+        for number, record in enumerate(self._records):
+            failed = self.failed[served := self._window == number]
+            spread = failed.var() if len(failed) else 0
+            ours, *rules = (1 - _mean((risk[served] - failed) ** 2) / (spread or math.nan) for risk in risks.values())
+            counts = {"window_from": iso(record.start), "jobs": len(failed), "failed": int(failed.sum())}
+            scores = {"brier_skill": ours, "best_rule_skill": max(rules), "alarm_from": record.threshold}
+            rows.append(counts | scores | {"winner": record.described})
+        return pd.DataFrame(rows)
 
     def _kind(self, kind: str) -> dict[str, float]:
         happened, risk = self._timeline.marks[kind][self._rows].astype(bool), self._predicted[f"p_{kind}"]
@@ -57,12 +110,10 @@ class Judging:
     def _views(self) -> dict[str, Floats]:
         timeline, rows = self._timeline, self._rows
         asked = Questions(timeline, rows, self._moments)
-        submissions = pd.factorize(_submissions(timeline)[rows])[0]
-        cpus = np.fmax(timeline.size["cpus"][rows], 1)
         return {
             "every job": np.ones(len(rows)),
-            "per submission": 1 / np.bincount(submissions)[submissions],
-            "by core-hours": np.nan_to_num(cpus * self._runtime / HOUR),
+            "per submission": 1 / np.bincount(self._submission)[self._submission],
+            "by core-hours": self._core_hours,
             "a user's first jobs": 1.0 * (asked.past(timeline.ends, "user").count < FIRST_JOBS),
             "an application's first runs": 1.0 * (asked.past(timeline.ends, "application").count == 0),
         }

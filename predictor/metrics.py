@@ -1,11 +1,13 @@
 """How good a set of predictions is. Failure is the positive class; a figure that is undefined is NaN."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
-from jobrisk.features.arrays import Bools, Floats
+from jobrisk.features.arrays import Bools, Floats, Ints
 
 CALIBRATION_BINS = 10
 TRUSTED_PRECISION = 0.8
@@ -46,9 +48,24 @@ def ranking(failed: Bools, risk: Floats, weights: Floats) -> dict[str, float]:
     return {"base_rate": rate, **figures}
 
 
-def calibration_bins(risk: Floats) -> "np.typing.NDArray[np.int64]":
+def precision_recall(failed: Bools, risks: Mapping[str, Floats]) -> pd.DataFrame:
+    """Each predictor's precision at the highest threshold that reaches each step of recall."""
+    rows = []
+    for name, risk in risks.items() if failed.any() else ():
+        precision, recall = (values[::-1] for values in precision_recall_curve(failed, risk)[:2])
+        steps = np.unique(np.searchsorted(recall, np.linspace(0.02, 1, 50)))
+        rows += [(name, recall[step], precision[step]) for step in steps]
+    return pd.DataFrame(rows, columns=["predictor", "recall", "precision"])
+
+
+def reliability(failed: Bools, risk: Floats) -> pd.DataFrame:
+    bins = pd.DataFrame({"risk": risk, "failure_rate": failed}).groupby(_calibration_bins(risk))
+    return bins.mean().assign(jobs=bins.size()).reset_index(drop=True)
+
+
+def _calibration_bins(risk: Floats) -> Ints:
     """Bins of equal count. Equal risks share one."""
-    return np.searchsorted(np.sort(risk), risk) * CALIBRATION_BINS // len(risk)
+    return np.searchsorted(np.sort(risk), risk) * CALIBRATION_BINS // max(len(risk), 1)
 
 
 def _ratio(part: float, whole: float) -> float:
@@ -57,4 +74,4 @@ def _ratio(part: float, whole: float) -> float:
 
 def _calibration_error(failed: Bools, risk: Floats) -> float:
     """The mean gap between risk and failure rate in the bins."""
-    return float(np.abs(np.bincount(calibration_bins(risk), risk - failed)).sum() / len(risk))
+    return float(np.abs(np.bincount(_calibration_bins(risk), risk - failed)).sum() / len(risk))

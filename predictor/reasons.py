@@ -58,6 +58,7 @@ def _family(evidence: Evidence, rows: Ints) -> str:
         for word, texts in (("named", names), ("in", folders))
         if all(texts) and UNSAID not in texts
     ]
+    parts = [part for part in parts if not part.endswith((" *", " /*"))]
     return f" ({' '.join(parts)})" if parts else ""
 
 

@@ -1,6 +1,7 @@
 """History again, in true time order: each job is scored by the models that would have been serving."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from jobrisk.models.schedule import windows_from_scratch
 from jobrisk.models.settings import Settings
 
 RIVAL_RUNTIMES = ("PREP", "Last-2")
+_RELIANCE_JOBS = 100
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,19 @@ class Replay:
     window: Ints
     """For each job, its place in `records`."""
     records: list[FitRecord]
+    reliance: "pd.Series[float]"
+    """How far each topic moved the risks, in all."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Asked:
+    queue: Queue
+    rows: Ints
+    moments: Ints
+    window: Ints
+    starts: Ints
+    settings: Settings
+    scope: Scope
 
 
 def replay(
@@ -40,19 +55,24 @@ def replay(
     windows = windows_from_scratch(timeline.end[outcomes], timeline.failed[outcomes], settings, test_from)
     starts = np.array([window.start for window in windows])
     used, window = np.unique(starts[np.searchsorted(starts, moments, "right") - 1], return_inverse=True)
-    within_window = runner if len(used) == 1 else Runner(threads=1)
+    asked = _Asked(queue, rows, moments, window, used, settings, scope)
+    within_window = runner if len(used) == 1 and not runner.dask else Runner(threads=1)
+    serve = partial(_serve, runner=within_window)
+    # The last windows have the most to learn from, so they go first and the threads finish together.
+    results = runner.map(serve, range(len(used))[::-1], "Replaying windows", asked)[::-1]
+    frames, records, reliances = zip(*results, strict=True)
+    return Replay(pd.concat(frames).sort_index(), window, list(records), pd.DataFrame(reliances).sum())
 
-    def serve(number: int) -> tuple[pd.DataFrame, FitRecord]:
-        fit, served = (
-            fit_window(queue, int(used[number]), settings, within_window, scope),
-            np.flatnonzero(window == number),
-        )
-        parts = []
-        for cases, predicted in fit.models.in_parts(queue, rows[served], moments[served]):
-            if runtime := fit.models.runtime:
-                predicted |= {name: runtime.estimate(cases, name) for name in RIVAL_RUNTIMES}
-            parts.append(pd.DataFrame(predicted))
-        return pd.concat(parts).set_axis(served), fit.record
 
-    results = runner.map(serve, range(len(used)), "Replaying windows")
-    return Replay(pd.concat([frame for frame, _ in results]).sort_index(), window, [record for _, record in results])
+def _serve(asked: _Asked, number: int, runner: Runner) -> tuple[pd.DataFrame, FitRecord, dict[str, float]]:
+    fit = fit_window(asked.queue, int(asked.starts[number]), asked.settings, runner, asked.scope)
+    served, parts, reliance = np.flatnonzero(asked.window == number), [], {}
+    for cases, predicted in fit.models.in_parts(asked.queue, asked.rows[served], asked.moments[served]):
+        if runtime := fit.models.runtime:
+            predicted |= {name: runtime.estimate(cases, name) for name in RIVAL_RUNTIMES}
+        parts.append(pd.DataFrame(predicted))
+    if fit.models.failure:
+        some = cases[np.arange(0, len(cases.rows), len(cases.rows) // _RELIANCE_JOBS + 1)]
+        influences = fit.models.failure.influences(some)
+        reliance = {topic: len(served) * float(np.abs(values).mean()) for topic, values in influences.items()}
+    return pd.concat(parts).set_axis(served), fit.record, reliance

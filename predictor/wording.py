@@ -3,12 +3,23 @@
 from collections.abc import Sequence
 from os.path import commonprefix
 
+from jobrisk.predictor.safe_text import for_terminal
+
+MARGIN_NOTE = "Brier scores on held-out jobs: lower is better. The first wins unless another is clearly ahead."
+_SHAPES = {float: "{:,.3f}", int: "{:,}"}
 _SPANS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
 _LONGEST_TEXT = 80
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cells(values: Sequence[object], shape: str = "") -> tuple[list[str], bool]:
+    """A column's values as text, and whether they are numbers."""
+    numbers = next((_SHAPES.get(type(value)) for value in values if value is not None), None)
+    write = ((shape or numbers) if numbers else "{}").format
+    return ["-" if value is None else for_terminal(write(value)) for value in values], bool(numbers)
 
 
 def percent(chance: float) -> str:

@@ -46,27 +46,27 @@ def write_csv(table: pd.DataFrame, target: Path | TextIO, compression: Literal["
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """The format follows the name: .parquet, .gz for compressed CSV, or else CSV."""
-    try:
-        with _replacing(path) as draft:
-            if path.suffix == ".parquet":
-                table.to_parquet(draft, index=False)
-            else:
-                write_csv(table, draft, "gzip" if path.suffix == ".gz" else None)
-    except OSError as error:
-        raise JobriskError(f"{path}: cannot be written: {error.strerror or error}") from error
+    with replacing(path) as draft:
+        if path.suffix == ".parquet":
+            table.to_parquet(draft, index=False)
+        else:
+            write_csv(table, draft, "gzip" if path.suffix == ".gz" else None)
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """A file appears whole or not at all. It holds everybody's jobs, so it is private to its owner."""
-    if path.exists() and not path.is_file():
-        yield path
-        return
-    path = path.resolve()
-    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-    os.close(descriptor)
     try:
-        yield Path(name)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
+        if path.exists() and not path.is_file():
+            yield path
+            return
+        target = path.resolve()
+        descriptor, name = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+        os.close(descriptor)
+        try:
+            yield Path(name)
+            Path(name).replace(target)
+        finally:
+            Path(name).unlink(missing_ok=True)
+    except OSError as error:
+        raise JobriskError(f"{path}: cannot be written: {error.strerror or error}") from error

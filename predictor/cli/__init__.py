@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from jobrisk.features.errors import ArgumentError, JobriskError
+from jobrisk.features.threads import cap_libraries
+from jobrisk.predictor.cli.audit import audit
 from jobrisk.predictor.cli.convert import convert
 from jobrisk.predictor.cli.demo import demo
 from jobrisk.predictor.cli.evaluate import evaluate
@@ -23,6 +25,18 @@ class _Stderr(logging.Handler):
 
 
 class _Commands(click.Group):
+    def add_command(self, command: click.Command, name: str | None = None) -> None:
+        threads = click.Option(
+            ["--threads"],
+            type=click.IntRange(min=1),
+            metavar="N",
+            expose_value=False,
+            callback=lambda context, option, count: cap_libraries(count),
+            help="The most threads that work at once.  [default: the CPUs that it may use, at most 4]",
+        )
+        command.params.append(threads)
+        super().add_command(command, name)
+
     def invoke(self, context: click.Context) -> Any:
         logger, handler = logging.getLogger("jobrisk"), _Stderr()
         logger.setLevel(logging.INFO)
@@ -39,9 +53,12 @@ class _Commands(click.Group):
 @click.group(
     "jobrisk",
     cls=_Commands,
-    commands=[convert, demo, evaluate, hooks, score, serve, train, update],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="jobrisk")
 def main() -> None:
     """Learn from a scheduler's log how likely each pending job is to fail."""
+
+
+for _command in (audit, convert, demo, evaluate, hooks, score, serve, train, update):
+    main.add_command(_command)

@@ -17,12 +17,14 @@ _QUEUE_SHOWN = 12
 )
 @click.pass_context
 def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> None:
-    """Train, score and evaluate on a made-up cluster."""
+    """Train, score, evaluate and audit on a made-up cluster."""
     from jobrisk.features.table import AT_SUBMISSION, as_of, iso, seconds
+    from jobrisk.predictor.cli.audit import audit
     from jobrisk.predictor.cli.evaluate import evaluate
     from jobrisk.predictor.cli.score import score
     from jobrisk.predictor.cli.train import train
     from jobrisk.predictor.synthetic import synthetic_site
+    from jobrisk.predictor.synthetic_faults import with_site_faults
     from jobrisk.predictor.writers import write_table
 
     if keep:
@@ -31,7 +33,7 @@ def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> Non
         except OSError as error:
             raise click.ClickException(f"{keep}: cannot be made: {error.strerror}") from error
     click.echo(f"This site is synthetic: {jobs:,} made-up jobs. Its figures say nothing about a real cluster.")
-    site = synthetic_site(jobs, seed=seed)
+    site = with_site_faults(synthetic_site(jobs, seed=seed), seed=seed)
     # The moment, late in the log, when the most users have a job waiting.
     moments = seconds(site["submit"])[int(0.9 * jobs) :: max(1, jobs // 2_000)]
     submit, start = seconds(site["submit"]), seconds(site["start"])
@@ -47,9 +49,12 @@ def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> Non
         context.invoke(train, logs=(str(log),), model=model, timezone="UTC")
         _heading(f"jobrisk score pending.csv --model model --now {iso(now)}")
         context.invoke(score, file=str(pending), model=model, now=iso(now))
-        _heading("jobrisk evaluate history.csv")
-        context.invoke(evaluate, logs=(str(log),))
-    click.echo("\nAll of the above is synthetic. For figures that mean something, evaluate your own log.")
+        reports = keep or Path(tempfile.mkdtemp(prefix="jobrisk-demo-"))
+        for command, name in ((evaluate, "evaluation.html"), (audit, "audit.html")):
+            _heading(f"jobrisk {command.name} history.csv --report {name}")
+            context.invoke(command, logs=(str(log),), report=reports / name)
+    click.echo(f"\nThe reports are {reports / 'evaluation.html'} and {reports / 'audit.html'}")
+    click.echo("All of the above is synthetic. For figures that mean something, evaluate your own log.")
 
 
 def _heading(command: str) -> None:

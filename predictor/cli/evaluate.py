@@ -15,7 +15,9 @@ from jobrisk.predictor.readers.options import Reading
 @click.option("--at", type=click.Choice(["submit", "start"]), default="submit", help="When each job is scored.")
 @click.option("--test-from", metavar="TIME", help="Score jobs submitted from then on.  [default: the later half]")
 @click.option("--targets", metavar="A,B", default="failure,runtime,wait", help="What to predict.")
-@click.option("--predictions", metavar="FILE", type=Path, help="Write each job's prediction to this CSV file.")
+@options.output_file("--predictions", "Write each job's prediction to this CSV file.")
+@options.report
+@click.option("--dask", metavar="ADDRESS", help="Fit the windows on this Dask cluster.")
 @options.settings
 @options.reading
 @options.output_format
@@ -25,16 +27,18 @@ def evaluate(
     test_from: str | None,
     targets: str,
     predictions: Path | None,
+    report: Path | None,
+    anonymize: bool,
+    dask: str | None,
     reading: Reading,
     output_format: str,
     **settings: Any,
 ) -> None:
     """Replay a history, and compare the model with simple rules."""
-    if predictions and not predictions.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {predictions.parent}", param_hint="--predictions")
     from jobrisk.predictor import evaluation
-    from jobrisk.predictor.cli.evaluation_view import show_evaluation
+    from jobrisk.predictor.cli.document_view import show_document
     from jobrisk.predictor.cli.terminal import progress
+    from jobrisk.predictor.report.of_evaluation import evaluation_document
     from jobrisk.predictor.writers import write_table
 
     with progress("Evaluating") as track:
@@ -44,15 +48,21 @@ def evaluate(
             at=at,
             test_from=test_from,
             targets=targets.replace(",", " ").split(),
+            anonymize=anonymize,
+            dask=dask,
             track=track,
             **reading,
         )
     if predictions:
         write_table(result.predictions, predictions)
+    if report:
+        from jobrisk.predictor.report.page import write_report
+
+        write_report(result, report)
     if output_format == "json":
         click.echo(json.dumps(result.to_dict(), indent=1))
     elif output_format == "csv":
         click.echo(next((t for t in (result.metrics, result.runtime) if len(t)), result.wait).to_csv(), nl=False)
         click.echo(f"{result.verdict}\nLabels: {result.settings.policy}", err=True)
     else:
-        show_evaluation(result)
+        show_document(evaluation_document(result))

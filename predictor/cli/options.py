@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., None])
 _DAYS = click.FloatRange(0, min_open=True)
 
-logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True, is_eager=True)
 model = click.option("--model", metavar="DIR", required=True, type=Path, help="The model store.")
 output_format = click.option("--format", "output_format", type=click.Choice(["table", "csv", "json"]), default="table")
 
@@ -59,6 +59,8 @@ _SETTINGS = [
         metavar="P",
         help="The share of jobs that start within their bound.  [default: 0.95]",
     ),
+]
+_LABELS = [
     click.option("--labels", type=Path, metavar="FILE", help="A TOML file with lists `failure`, `success`, `ignore`."),
     click.option("--failure", metavar="STATE", multiple=True, help="Count this state as a failure."),
     click.option("--success", metavar="STATE", multiple=True, help="Count this state as a success."),
@@ -81,7 +83,29 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def settings(command: Command) -> Command:
-    return _with_options(command, _SETTINGS)
+    return _with_options(command, _SETTINGS + _LABELS)
+
+
+def labels(command: Command) -> Command:
+    return _with_options(command, _LABELS)
+
+
+def report(command: Command) -> Command:
+    anonymize = click.option("--anonymize", is_flag=True, help="Replace users, accounts, names and paths.")
+    return output_file("--report", "Write a self-contained HTML report too.")(anonymize(command))
+
+
+def output_file(name: str, description: str) -> Callable[[Command], Command]:
+    """Its folder is checked before the work begins, not after."""
+
+    def check(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+        if path and not path.parent.is_dir():
+            raise click.BadParameter(f"there is no folder {path.parent}")
+        if path and path.exists() and any(Path(log).exists() and path.samefile(log) for log in context.params["logs"]):
+            raise click.BadParameter(f"{path} is a log to be read")
+        return path
+
+    return click.option(name, metavar="FILE", type=Path, callback=check, help=description)
 
 
 def _with_options(command: Command, options: list[Any]) -> Command:

@@ -4,11 +4,9 @@ import click
 import pandas as pd
 
 from jobrisk.features.table import iso
-from jobrisk.models.records import FitRecord
 from jobrisk.predictor.cli.terminal import print_table
 from jobrisk.predictor.store.manifest import Manifest
-
-MARGIN_NOTE = "Brier scores on held-out jobs: lower is better. The first wins unless another is clearly ahead."
+from jobrisk.predictor.wording import MARGIN_NOTE
 
 
 def show_store(manifest: Manifest, *, refitted: bool) -> None:
@@ -17,14 +15,10 @@ def show_store(manifest: Manifest, *, refitted: bool) -> None:
     click.echo(f"Labels:  {manifest.settings.policy}")
     status = "" if refitted else "; no refit is due"
     since = f", window from {iso(window.start)}" if window.start else ""
-    click.echo(f"Model:   {winner(window)} ({manifest.settings.method}{since}){status}")
+    click.echo(f"Model:   {window.described} ({manifest.settings.method}{since}){status}")
     click.echo(f"Times:   runtime by {window.runtime_winner}; wait: {window.wait_method}")
     if refitted and window.candidates:
         click.echo(f"\nLearnt from {window.outcomes:,} outcomes, {window.failures:,} of them failures.")
         rows = [(str(each), each.jobs, f"{each.brier:.4f}", "winner" * each.won) for each in window.candidates]
         print_table(pd.DataFrame(rows, columns=["candidate", "jobs", "score", ""]))
         click.echo(MARGIN_NOTE)
-
-
-def winner(window: FitRecord) -> str:
-    return window.winner + (f" + {window.specialists} user or application models" if window.specialists else "")

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 from rich.cells import cell_len
 
-from jobrisk.predictor.safe_text import for_terminal
+from jobrisk.predictor import wording
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from jobrisk.models.runner import Track
-
-_SHAPES = {float: "{:,.3f}", int: "{:,}"}
 
 
 @contextmanager
@@ -42,9 +40,8 @@ def print_columns(columns: Mapping[str, list[Any]], shapes: Mapping[str, str] = 
     """Numbers to the right, text to the left. Nothing is cut or wrapped, so the output can be searched."""
     padded = []
     for name, values in columns.items():
-        numbers = next((_SHAPES.get(type(value)) for value in values if value is not None), None)
-        shape = shapes.get(name) or numbers or "{}"
-        cells = [name, *("-" if value is None else for_terminal(shape.format(value)) for value in values)]
+        texts, numbers = wording.cells(values, shapes.get(name, ""))
+        cells = [name, *texts]
         widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
         widest = max(widths)
         pads = (" " * (widest - width) for width in widths)

@@ -12,6 +12,7 @@ import pyarrow.parquet
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_records
 from jobrisk.features.table import DTYPES, complete
+from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import columns, formats
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
@@ -91,7 +92,7 @@ class _Run:
         """Validate one source's batches. Returns the last line of each rejection."""
         clock = TimeReader(source, self._reading.get("timezone"), self._reading.get("date_order"))
         last_rejected: list[object] = []
-        for raw in _one_ahead(iter(batches)):
+        for raw in _one_ahead(iter(batches)) if threads() > 1 else batches:
             jobs, rejections = validate(raw, source, unit, clock, history=self._history)
             self.tables.append(jobs)
             self.given.update(raw.columns.columns)

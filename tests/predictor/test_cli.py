@@ -48,7 +48,9 @@ def test_real_sacct_output_trains_and_its_pending_jobs_are_scored(jobrisk):
 def test_train_shows_the_contest_and_update_says_when_nothing_is_due(jobrisk, log):
     lines = jobrisk("train", log, "--model", "m", "--train-days", 14, "--train-days", 90).stdout.splitlines()
     candidates = [
-        line for line in lines if line.startswith(("blend", "lightgbm", "extra_trees", "random_forest", "decision_tree"))
+        line
+        for line in lines
+        if line.startswith(("blend", "lightgbm", "extra_trees", "random_forest", "decision_tree"))
     ]
     assert (len(candidates), sum("winner" in line for line in candidates)) == (10, 1)
     assert "no refit is due" in jobrisk("update", log, "--model", "m").stdout

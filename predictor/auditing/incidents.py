@@ -1,0 +1,47 @@
+"""Short spans in which many unrelated users' jobs failed together."""
+
+import numpy as np
+import pandas as pd
+
+from jobrisk.features.arrays import Bools
+from jobrisk.features.labels import KINDS
+from jobrisk.features.table import iso
+from jobrisk.predictor.auditing.costs import COSTS, amounts
+from jobrisk.predictor.auditing.runs import Log, chance_of_so_many
+
+SPANS_S = (600, 3_600)
+FEWEST_USERS = 5
+FEWEST_ACCOUNTS = 3
+FALSE_ALARM_CHANCE = 0.01
+
+
+def incidents(log: Log) -> tuple[pd.DataFrame, Bools]:
+    """The incidents, and which of the labelled jobs ended during one. A timeout is never part of one."""
+    runs = log.runs.assign(failed=log.runs["failed"] & (log.runs["kind"] != KINDS.index("timeout")))
+    during = np.zeros(len(runs), dtype=bool)
+    for length in SPANS_S:
+        # A longer span is judged on what the shorter ones leave, so that it does not just pad them.
+        rest = ~during
+        for offset in (0, length // 2):
+            during[rest] |= _in_unusual_span(runs[rest], length, offset)
+    struck = runs[during & runs["failed"]].sort_values("end")
+    rows, accounts = [], log.jobs["account"].nunique()
+    for _, jobs in struck.groupby((struck["end"].diff() > SPANS_S[-1]).cumsum()):
+        theirs = log.jobs["account"][jobs.index]
+        if theirs.nunique() >= min(FEWEST_ACCOUNTS, accounts) or theirs.isna().any():
+            when = {"from": iso(jobs["end"].min()), "to": iso(jobs["end"].max()), "users": jobs["user"].nunique()}
+            rows.append(when | {name: values.sum() for name, values in amounts(jobs)[COSTS].items()})
+    return pd.DataFrame(rows), during
+
+
+def _in_unusual_span(runs: pd.DataFrame, length: int, offset: int) -> Bools:
+    """Each user counts once in a span, at the rate at which their other spans hold a failure."""
+    span = (runs["end"] + offset) // length
+    visits = runs["failed"].groupby([span.rename("span"), runs["user"]]).max()
+    own = visits.groupby("user")
+    usual = (own.transform("sum") - visits + 2 * visits.mean()) / (own.transform("size") + 1)
+    spans = pd.DataFrame({"users": 1, "failing": visits, "expected": usual}).groupby("span").sum()
+    tests = 2 * len(SPANS_S) * np.sum(spans["users"] >= FEWEST_USERS)
+    chance = chance_of_so_many(*(spans[name].to_numpy(dtype=float) for name in ("failing", "users", "expected")))
+    many = (spans["failing"] >= FEWEST_USERS) & (spans["failing"] >= 2 * spans["expected"])
+    return span.isin(spans.index[many & (chance * tests < FALSE_ALARM_CHANCE)]).to_numpy()

@@ -1,0 +1,47 @@
+"""A chart as inline SVG."""
+
+import io
+
+import matplotlib
+import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from jobrisk.predictor.report.document import Chart
+
+_COLOURS = ("#0b5cad", "#d1660a", "#2b8a57", "#8a4fb5")
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "jobrisk",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_MOST_DOTS = 40
+
+
+def svg(chart: Chart) -> str:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(4.8, 3.4), layout="constrained")
+        axes = figure.subplots()
+        colours = iter(_COLOURS)
+        for name, (across, up) in chart.lines.items():
+            if name.startswith("_"):
+                axes.plot(np.asarray(across), up, color="#888", linestyle="--", linewidth=1)
+            else:
+                dots = "o" if len(up) <= _MOST_DOTS else ""
+                axes.plot(np.asarray(across), up, label=name, color=next(colours), marker=dots, markersize=3.5)
+            if np.asarray(across).dtype.kind == "M":
+                axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=7))
+                axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+        for axis in chart.percent:
+            getattr(axes, f"{axis}axis").set_major_formatter(PercentFormatter(1, decimals=None))
+            getattr(axes, f"set_{axis}lim")(0, None)
+        axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+        axes.grid(color="#e6e6e6")
+        figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
+        figure.savefig(
+            text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
