@@ -1,14 +1,13 @@
 """Features from how earlier jobs ended that were submitted in the same circumstances as this one."""
 
 import numpy as np
-import pandas as pd
 
 from jobrisk.features.circumstances import LEAD_UP_S
 from jobrisk.features.outcome_features import Named, fail_rate
 from jobrisk.features.questions import Questions
 from jobrisk.features.streams import Past, Stream
 
-_MOST_STEPS = 64
+_MOST_STEPS = 32
 
 
 def habits(asked: Questions, group: str, past: Past) -> Named:
@@ -23,7 +22,7 @@ def habits(asked: Questions, group: str, past: Past) -> Named:
     prompt = timeline.end - timeline.submit <= LEAD_UP_S
     ranks = timeline.ends.before(asked.user_floor), timeline.ends.before(asked.moments)
     for name, step in steps.items():
-        codes = pd.factorize(timeline.codes(group) * _MOST_STEPS + step.astype(np.int64))[0]
+        codes = timeline.codes(group) * _MOST_STEPS + step.astype(np.int64)
         alike = Past(Stream(timeline.ends, np.where(prompt, codes, -1), timeline.marks), codes[asked.rows], *ranks)
         count = alike.count * (asked.submit >= asked.user_floor)
         yield f"same_{name}_ended", np.log1p(count)

@@ -1,6 +1,7 @@
 """Jobs as plain arrays, free of text: all that a timeline is made from."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,7 @@ class JobArrays:
             "tasks": _task_counts(jobs["job_id"]),
             "in_array": jobs["array_id"].notna().to_numpy(),
             "label": policy.labels(jobs),
-            "kind": kinds(jobs),
+            "kind": kinds(jobs).astype(np.int8),
             "timed_out": (jobs["state"] == "TIMEOUT").to_numpy(),
         }
         return cls(group_jobs(jobs, clustering, clusters).groups, columns)
@@ -57,11 +58,15 @@ class JobArrays:
             *({name: values[rows] for name, values in each.items()} for each in (self.groups, self.columns))
         )
 
-    def __add__(self, later: "JobArrays") -> "JobArrays":
-        pairs = ((self.groups, later.groups), (self.columns, later.columns))
-        return JobArrays(
-            *({name: np.concatenate([ours[name], theirs[name]]) for name in ours} for ours, theirs in pairs)
-        )
+    @classmethod
+    def joined(cls, parts: Iterable["JobArrays"]) -> "JobArrays":
+        """Each array's pieces are let go as soon as they are joined."""
+        pieces: tuple[dict[str, list[Any]], ...] = defaultdict(list), defaultdict(list)
+        for part in parts:
+            for found, arrays in zip(pieces, (part.groups, part.columns), strict=True):
+                for name, values in arrays.items():
+                    found[name].append(values)
+        return cls(*({name: np.concatenate(found.pop(name)) for name in list(found)} for found in pieces))
 
 
 def _task_counts(job_ids: "pd.Series[str]") -> Ints:

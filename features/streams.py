@@ -53,7 +53,7 @@ class Stream:
 
     def earliest(self, codes: Ints, ranks: Ints | int) -> Ints:
         """The same as `position`, and faster for many questions where most groups begin at that rank or later."""
-        if len(codes) < _MANY or not len(self._sorted):
+        if len(codes) < _MANY or not len(self._sorted) or codes.max() > len(codes):
             return self.position(codes, ranks)
         found, ranks = self.position(np.arange(-1, codes.max() + 1), 0)[codes + 1], np.broadcast_to(ranks, codes.shape)
         older = self._sorted[np.minimum(found, len(self._sorted) - 1)] < (codes << _RANK_BITS) | ranks

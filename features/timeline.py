@@ -82,7 +82,7 @@ class Timeline:
         """When the oldest of the site's last so many jobs before each moment ended, or 0 if there were fewer."""
         ends = self.site.ends
         oldest = ends.before(moments) - jobs
-        return np.where(oldest >= 0, ends.times[np.maximum(oldest, 0)] if len(ends.times) else 0, 0)
+        return np.asarray(np.where(oldest >= 0, ends.times[np.maximum(oldest, 0)] if len(ends.times) else 0, 0))
 
     def _retries(self) -> tuple[Bools, Bools]:
         """Jobs submitted when their application's last outcome was a failure, that ended soon after it.

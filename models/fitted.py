@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Predicted: TypeAlias = dict[str, Floats]
 KIND_COLUMNS = [f"p_{kind}" for kind in KINDS]
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)

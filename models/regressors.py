@@ -23,7 +23,7 @@ class LastTwo:
         last, before = (np.expm1(past.last(back=back).of(timeline.log_runtime)) for back in (0, 1))
         mean = np.log1p((last + np.where(np.isnan(before), last, before)) / 2)
         guess = np.fmin(mean, timeline.log_size["time_limit_s"][cases.rows])
-        return np.where(np.isnan(guess), np.log1p(RUNTIME_WITHOUT_HISTORY_S), guess)
+        return np.asarray(np.where(np.isnan(guess), np.log1p(RUNTIME_WITHOUT_HISTORY_S), guess))
 
 
 class Correction:

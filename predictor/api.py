@@ -38,6 +38,7 @@ from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.manifest import Manifest
 
+_FEWEST_FOR_A_THREAD = 10_000
 _log = logging.getLogger(__name__)
 
 
@@ -65,8 +66,14 @@ class Predictor:
         """Make a store from a history, given as for `read_jobs`, and fit the current window."""
         store = Store(Path(folder))
         reading["timezone"] = timezone = zone_name(reading.get("timezone") or store.timezone())
-        jobs = complete(read_history(logs, **reading))
-        training.train(store, jobs, settings or Settings(), timezone, int(time.time()), Runner(track))
+        training.train(
+            store,
+            lambda: complete(read_history(logs, **reading)),
+            settings or Settings(),
+            timezone,
+            int(time.time()),
+            Runner(track),
+        )
         predictor = cls(folder)
         _say_if_rates_serve(predictor.windows[-1])
         return predictor
@@ -89,7 +96,9 @@ class Predictor:
             raise fetched.problem
         if fetched.jobs.empty:
             raise JobriskError(f"Slurm's accounting has no jobs since {since}")
-        training.train(store, fetched.jobs, settings or Settings(), timezone, int(time.time()), runner, fetched.until)
+        training.train(
+            store, lambda: fetched.jobs, settings or Settings(), timezone, int(time.time()), runner, fetched.until
+        )
         return cls(folder)._after_slurm(fetched)
 
     def update_from_slurm(self, since: str | datetime | None = None, *, track: Track | None = None) -> bool:
@@ -199,8 +208,12 @@ class Predictor:
         tasks = asked.assign(tasks=queue.timeline.tasks[rows])
         siblings = tasks.groupby([tasks["cluster"].fillna(""), "user", "array_id"])["tasks"].transform("sum")
         array_tasks = siblings.fillna(tasks["tasks"]).to_numpy(dtype=np.int64)
-        scorer = Scorer(fit.models, queue, pa.table(jobs[["name", "workdir"]]))
-        return predictions(asked, scorer.score(rows, now, array_tasks, holds(given[pending])))
+        scorer, held = Scorer(fit.models, queue, pa.table(jobs[["name", "workdir"]])), holds(given[pending])
+        runner = Runner()
+        size = max(len(rows) // runner.threads + 1, _FEWEST_FOR_A_THREAD)
+        parts = [slice(first, first + size) for first in range(0, len(rows), size)]
+        scored = runner.map(lambda part: scorer.score(rows[part], now, array_tasks[part], held[part]), parts, "Scoring")
+        return predictions(asked, {name: [value for part in scored for value in part[name]] for name in COLUMNS})
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
         if self._loaded is None or self._loaded[0] != manifest.model_file:

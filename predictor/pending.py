@@ -16,6 +16,7 @@ from jobrisk.predictor.readers.validation import UNDER_WAY
 UNSAID = "(unsaid)"
 USUAL_OF_JOBS = 20_000
 _HELD = re.compile(r"Dependency\w*|JobHeld\w*|BeginTime|[\w ]*\bheld\b[\w ]*|\w+_HOLD", re.IGNORECASE)
+_TEXTS = ["name", "workdir"]
 REQUEST = ("cluster", "account", "partition", "name", "workdir", *SIZES)
 
 
@@ -51,7 +52,7 @@ class Gaps:
         if (past := history.tail(USUAL_OF_JOBS)).empty:
             return cls([], {})
         usual = {name: past[name].mode(dropna=False)[0] for name in ("partition", *SIZES)}
-        usual |= {name: UNSAID for name in ("name", "workdir") if past[name].notna().any()}
+        usual |= {name: UNSAID for name in _TEXTS if past[name].notna().any()}
         if past["cluster"].nunique() == 1:
             usual["cluster"] = past["cluster"].dropna().iloc[0]
         known = {name: None if pd.isna(value) else value for name, value in usual.items()}
@@ -60,7 +61,7 @@ class Gaps:
 
 def likenesses(said: list[str]) -> list[list[str]]:
     """What a like job shares with a request, best first: its name, else its directory, else if possible its sizes."""
-    named: list[str] = [name for name in ("name", "workdir") if name in said][:1]
+    named = [name for name in _TEXTS if name in said][:1]
     return [named] if named else [[size for size in SIZES if size in said], []]
 
 
@@ -87,7 +88,7 @@ def among_history(
     known = merge_records(history, jobs[~pending & ~unsubmitted])
     known = known[~np.isin(identities(known), identities(asked))]
     # Other users' jobs feed only site-wide rates, so their text need not be clustered.
-    known = known.assign(**{name: known[name].where(known["user"].isin(asked["user"])) for name in ("name", "workdir")})
+    known = known.assign(**{name: known[name].where(known["user"].isin(asked["user"])) for name in _TEXTS})
     table = in_order(pd.concat([asked, known], ignore_index=True))
     return table.reset_index(drop=True), np.argsort(table.index.to_numpy())[: len(asked)], jobs[pending]
 

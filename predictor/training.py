@@ -1,11 +1,14 @@
 """Adding records to a store, and refitting when a window is due."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import pandas as pd
+import pyarrow as pa
 
 from jobrisk.features.groups import group_jobs
+from jobrisk.features.job_arrays import JobArrays
 from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import DAY, NEVER, in_order
 from jobrisk.features.timeline import Timeline
@@ -24,17 +27,21 @@ _log = logging.getLogger(__name__)
 
 def train(
     store: Store,
-    jobs: pd.DataFrame,
+    read: Callable[[], pd.DataFrame],
     settings: Settings,
     timezone: str,
     clock: int,
     runner: Runner,
     slurm_read_until: int = 0,
 ) -> None:
+    """`read` gives the jobs. Called here, it lets them be freed once they are stored."""
+    jobs = read()
     store.create()
     with store.writing():
         replaced = store.current_histories()
         history = store.new_history().add(jobs)[0]
+        del jobs
+        pa.default_memory_pool().release_unused()
         manifest = Manifest(
             settings=settings,
             timezone=timezone,
@@ -82,8 +89,11 @@ def fit_at(history: History, clusters: pd.DataFrame, start: int, settings: Setti
     if pool.empty:
         return without_history(start, settings)
     pool = pool[sampling.window_begins(pool["end"].to_numpy(), start, longest, longest) :]
-    jobs = history.context(pool["user"].unique(), since=int(pool["submit"].min()), until=start)
-    return fit_window(Queue(Timeline.of(jobs, settings.policy, settings.clustering, clusters)), start, settings, runner)
+    parts = history.context_in_parts(pool["user"].unique(), since=int(pool["submit"].min()), until=start)
+    jobs = JobArrays.joined(JobArrays.of(part, settings.policy, settings.clustering, clusters) for part in parts)
+    del pool
+    pa.default_memory_pool().release_unused()
+    return fit_window(Queue(Timeline(jobs)), start, settings, runner)
 
 
 def _with_current_window(

@@ -24,12 +24,16 @@ def incidents(log: Log) -> tuple[pd.DataFrame, Bools]:
         rest = ~during
         for offset in (0, length // 2):
             during[rest] |= _in_unusual_span(runs[rest], length, offset)
-    struck = runs[during & runs["failed"]].sort_values("end")
-    rows, accounts = [], log.jobs["account"].nunique()
+    struck, end = runs[during & runs["failed"]].sort_values("end"), runs["end"].to_numpy()
+    rows, accounts, during = [], log.jobs["account"].nunique(), np.zeros(len(runs), dtype=bool)
     for _, jobs in struck.groupby((struck["end"].diff() > SPANS_S[-1]).cumsum()):
-        theirs = log.jobs["account"][jobs.index]
-        if theirs.nunique() >= min(FEWEST_ACCOUNTS, accounts) or theirs.isna().any():
-            when = {"from": iso(jobs["end"].min()), "to": iso(jobs["end"].max()), "users": jobs["user"].nunique()}
+        theirs, first, last = log.jobs.loc[jobs.index], jobs["end"].min(), jobs["end"].max()
+        related = theirs["account"].notna().all() and theirs["account"].nunique() < min(FEWEST_ACCOUNTS, accounts)
+        # Without the users of its worst node, there must still be enough. Otherwise it is that node's doing.
+        elsewhere = ~theirs["node_list"].isin(theirs.groupby("node_list")["user"].nunique().nlargest(1).index)
+        if not related and theirs["user"][elsewhere].nunique() >= max(FEWEST_USERS - 1, jobs["user"].nunique() / 2):
+            during |= (end >= first) & (end <= last)
+            when = {"from": iso(first), "to": iso(last), "users": jobs["user"].nunique()}
             rows.append(when | {name: values.sum() for name, values in amounts(jobs)[COSTS].items()})
     return pd.DataFrame(rows), during
 

@@ -96,9 +96,9 @@ class Nodes:
         every["chance"] = _chance(every) * every["tests"]
         found = {}
         for span in every[every["chance"] < FALSE_ALARM_CHANCE].sort_values("chance").to_dict("records"):
-            node, days = int(span["node"]), (span["first"], span["first"] + span["days"] - 1)
-            if node not in found and _is_shared(visits[(visits["node"] == node) & visits["day"].between(*days)]):
-                jobs = self._stays[(self._stays["node"] == node) & self._stays["day"].between(*days)]
+            node, dates = int(span["node"]), (span["first"], span["first"] + span["days"] - 1)
+            if node not in found and _is_shared(visits[(visits["node"] == node) & visits["day"].between(*dates)]):
+                jobs = self._stays[(self._stays["node"] == node) & self._stays["day"].between(*dates)]
                 found[node] = "fails more than its workload explains", jobs, span["chance"]
         return found
 

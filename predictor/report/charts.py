@@ -33,8 +33,8 @@ def svg(chart: Chart) -> str:
                 dots = "o" if len(up) <= _MOST_DOTS else ""
                 axes.plot(np.asarray(across), up, label=name, color=next(colours), marker=dots, markersize=3.5)
             if np.asarray(across).dtype.kind == "M":
-                axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=7))
-                axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+                axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=7))  # type: ignore[no-untyped-call]
+                axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
         for axis in chart.percent:
             getattr(axes, f"{axis}axis").set_major_formatter(PercentFormatter(1, decimals=None))
             getattr(axes, f"set_{axis}lim")(0, None)

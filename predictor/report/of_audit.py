@@ -36,7 +36,9 @@ def audit_document(audit: Audit) -> Document:
         for each in audit.findings
     ]
     overlap = "One job can be part of several findings, so their costs do not add up."
-    sections = {"What is most worth acting on": [*cards, overlap] if cards else ["Nothing stands out."]}
+    sections: dict[str, list[Block]] = {
+        "What is most worth acting on": [*cards, overlap] if cards else ["Nothing stands out."]
+    }
     return Document("jobrisk: failure audit", f"{lead[0].upper()}{lead[1:]}.", facts, sections | _details(audit))
 
 

@@ -1,6 +1,7 @@
 """The server's life: its socket, its signals, and its watch on the store."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -46,6 +47,8 @@ async def _serve(service: Service, path: Path) -> None:
         path.chmod(0o666)
     except OSError as error:
         raise JobriskError(f"{path}: cannot listen there: {error.strerror or error}") from error
+    # Otherwise each full collection walks the libraries' objects, in the middle of some request.
+    gc.freeze()
     _log.info(f"Listening on {path}.")
     while not stopped.is_set():
         try:

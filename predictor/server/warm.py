@@ -50,7 +50,7 @@ class WarmStore:
         rows = slice(rows.start, rows.start + int(own.columns["submit"].searchsorted(now)))
         job = self._filled_in(request, self._requests[rows])
         asked = JobArrays.of_request(job, now, self.manifest.settings.clustering, self._clusters)
-        timeline = Timeline(self._jobs[rows] + asked, self._queue.timeline)
+        timeline = Timeline(JobArrays.joined([self._jobs[rows], asked]), self._queue.timeline)
         texts = self._requests[rows].select(["name", "workdir"])
         texts = pa.concat_tables([texts, pa.Table.from_pylist([job], texts.schema)])
         scorer = Scorer(self._models, self._queue.about(timeline), texts)

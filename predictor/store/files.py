@@ -87,17 +87,17 @@ def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[s
             table = parquet.read_row_groups(groups, columns)
             table = table.filter(pc.is_in(table["user"], pa.array(users, table["user"].type)))
         else:
-            table = parquet.schema_arrow.empty_table()
+            table = parquet.read_row_groups([], columns)
         return _frame(table)
 
 
-def read_unfinished(path: Path) -> pd.DataFrame:
+def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:
     """The jobs without an end. Most parts have none, which their statistics tell at no cost."""
     with reading(path) as file:
         parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
         column, groups = parquet.schema_arrow.get_field_index("end"), range(parquet.num_row_groups)
         wanted = [group for group in groups if parquet.metadata.row_group(group).column(column).statistics.null_count]
-        table = parquet.read_row_groups(wanted)
+        table = parquet.read_row_groups(wanted, columns)
         return _frame(table.filter(pc.is_null(table["end"])))
 
 

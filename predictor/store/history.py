@@ -13,10 +13,11 @@ from jobrisk.features.circumstances import LEAD_UP_S
 from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.merging import merge_records, news
 from jobrisk.features.queue_features import LOST_AFTER_S
-from jobrisk.features.table import NEVER, complete, in_order, seconds
+from jobrisk.features.table import DTYPES, NEVER, complete, in_order, seconds
 from jobrisk.predictor.store import files
 
 PART_JOBS = 100_000
+_FOR_FEATURES = [name for name in DTYPES if name not in ("qos", "command", "node_list")]
 
 
 @dataclass(frozen=True)
@@ -89,27 +90,30 @@ class History:
         return pd.concat(found).sort_values("end", ignore_index=True)
 
     def context(self, users: Iterable[str], since: int, until: int) -> pd.DataFrame:
-        """Every job that can bear on the features of these users' jobs at moments from `since` to `until`.
+        """Every job that can bear on the features of these users' jobs at moments from `since` to `until`."""
+        return pd.concat([complete(pd.DataFrame()), *self.context_in_parts(users, since, until)], ignore_index=True)
 
-        Parts are read newest first, until the look-back of `Questions` is filled for the site and each user.
-        Jobs that may still have been in the queue are read from further back.
-        """
-        found = [complete(pd.DataFrame())]
+    def context_in_parts(self, users: Iterable[str], since: int, until: int) -> Iterator[pd.DataFrame]:
+        """The same in submission order, a part at a time, without the columns that no feature needs."""
         reach = _Reach(sorted(set(users)), since)
+        # Newest first, until the look-back of `Questions` is filled for the site and each user.
         for part in self._newest_first(until + 1):
             for_site, for_users = reach.needs(part.last_event)
-            for_queue = not for_site and part.last_event >= reach.site_floor - LOST_AFTER_S
-            if not (for_site or for_users or for_queue):
+            if not (for_site or for_users):
                 break
-            found.append(self.read(part, None if for_site else for_users))
-            reach.add(found[-1])
-            if for_queue:
-                unfinished = complete(files.read_unfinished(self.folder / part.file))
+            reach.add(files.read_by_user(self.folder / part.file, None if for_site else for_users, ["user", "end"]))
+        for part in (part for part in self.parts if part.first_submit <= until):
+            (for_site, for_users), path, found = reach.needs(part.last_event), self.folder / part.file, []
+            if for_site or for_users:
+                found.append(files.read_by_user(path, None if for_site else for_users, _FOR_FEATURES))
+            if not for_site and part.last_event >= reach.site_floor - LOST_AFTER_S:
+                unfinished = files.read_unfinished(path, _FOR_FEATURES)
                 found.append(unfinished[~unfinished["user"].isin(for_users)])
-        jobs = pd.concat(found, ignore_index=True)
-        own = _last_events(jobs) >= reach.user_floors.reindex(jobs["user"], fill_value=NEVER).to_numpy()
-        shared = _last_events(jobs) >= reach.site_floor - LOST_AFTER_S * jobs["end"].isna().to_numpy()
-        return in_order(jobs[(own | shared) & (seconds(jobs["submit"]) <= until)]).reset_index(drop=True)
+            if found and len(jobs := complete(pd.concat(found, ignore_index=True))):
+                last_event = _last_events(jobs)
+                own = last_event >= reach.user_floors.reindex(jobs["user"], fill_value=NEVER).to_numpy()
+                shared = last_event >= reach.site_floor - LOST_AFTER_S * jobs["end"].isna().to_numpy()
+                yield in_order(jobs[(own | shared) & (seconds(jobs["submit"]) <= until)])
 
     def users(self, now: int) -> set[str]:
         """Everybody whose jobs may still be in sight."""
@@ -119,8 +123,10 @@ class History:
 
     def unfinished(self, since: int) -> "pd.Series[str]":
         """The ids of the jobs without an end, in the parts where anything has happened since then."""
-        found = [files.read_unfinished(self.folder / part.file) for part in self.parts if part.last_event >= since]
-        return pd.concat([complete(pd.DataFrame()), *found])["job_id"]
+        paths = (self.folder / part.file for part in self.parts if part.last_event >= since)
+        return pd.concat(
+            [pd.Series(dtype="str"), *(files.read_unfinished(path, ["job_id", "end"])["job_id"] for path in paths)]
+        )
 
     def each_part(self, since: int, until: int, columns: list[str]) -> Iterator[pd.DataFrame]:
         """Some columns of the parts in which anything happened between those times."""
@@ -138,7 +144,8 @@ class _Reach:
     def __init__(self, users: list[str], since: int) -> None:
         self._since = since
         self._site_ends = np.array([], dtype=np.int64)
-        self._user_ends = pd.Series(self._site_ends, index=pd.Index([], dtype="str"))
+        self._user_ends: list[tuple[Ints, Ints]] = []
+        self._counts, self._by_count = np.zeros((2, len(users)), dtype=np.int64)
         self.site_floor = 0
         self.user_floors = pd.Series(0, index=pd.Index(users, dtype="str"))
 
@@ -150,13 +157,23 @@ class _Reach:
         ends = ends[ends < self._since]
         self._site_ends = np.sort(np.append(self._site_ends, ends))[-questions.SITE_LOOKBACK_JOBS :]
         self.site_floor = _nth_last(self._site_ends, questions.SITE_LOOKBACK_JOBS)
-        own = pd.concat([self._user_ends, ends[ends.index.isin(self.user_floors.index)]]).sort_values(ascending=False)
-        rank = own.groupby(level=0).cumcount().to_numpy() + 1
-        self._user_ends = own[rank <= questions.USER_LOOKBACK_JOBS]
-        by_count = own[rank == questions.USER_LOOKBACK_JOBS].reindex(self.user_floors.index, fill_value=0)
+        places = self.user_floors.index.get_indexer(ends.index)
+        fresh = places[places >= 0], ends.to_numpy()[places >= 0]
+        self._counts += np.bincount(fresh[0], minlength=len(self._counts))
+        self._user_ends.append(fresh)
+        # Only a user with enough ends has a floor by count, and only one with new ends has a new floor.
+        full = (self._counts >= questions.USER_LOOKBACK_JOBS) & (np.bincount(fresh[0], minlength=len(self._counts)) > 0)
+        if full.any():
+            owners, times = (
+                np.concatenate(each)
+                for each in zip(*((o[full[o]], t[full[o]]) for o, t in self._user_ends), strict=True)
+            )
+            order = np.lexsort((times, owners))
+            lasts = np.searchsorted(owners[order], np.flatnonzero(full), "right")
+            self._by_count[full] = times[order][lasts - questions.USER_LOOKBACK_JOBS]
         by_age = _nth_last(self._site_ends, 1) - questions.USER_LOOKBACK_S
         # The oldest visible job's submission, and what led up to that, lie a little further back.
-        self.user_floors = by_count.clip(lower=by_age) - 2 * LEAD_UP_S
+        self.user_floors[:] = np.maximum(self._by_count, by_age) - 2 * LEAD_UP_S
 
 
 def _nth_last(times: Ints, n: int) -> int:

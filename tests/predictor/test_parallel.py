@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from distributed import LocalCluster
+
+from jobrisk.features import threads
+from jobrisk.predictor import JobriskError, evaluate
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dask_cluster_gives_identical_predictions(site):
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        spread = evaluate(site[:700], dask=cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks >= len(spread.windows) > 1
+    pd.testing.assert_frame_equal(spread.predictions, evaluate(site[:700]).predictions, check_exact=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_wrong_dask_address_is_a_clear_error(site):
+    with pytest.raises(JobriskError, match="no Dask scheduler answers"):
+        evaluate(site[:50], dask="nonsense://x")
+
+
+@pytest.mark.parametrize(("allowed", "expected"), [(1, 1), (128, 4)])
+def test_the_default_follows_the_affinity_and_is_modest(monkeypatch, allowed, expected):
+    monkeypatch.delenv(threads.VARIABLE, raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(allowed))
+    assert threads.threads() == expected
+
+
+def test_the_option_caps_every_library(site, tmp_path):
+    site[:20].to_csv(tmp_path / "log.csv", index=False)
+    code = """from jobrisk.predictor.cli import main; main(standalone_mode=False)
+import pyarrow, threadpoolctl; from jobrisk.models.runner import Runner
+pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+print({Runner().threads, pyarrow.cpu_count(), pyarrow.io_thread_count(), *pools})"""
+    command = [sys.executable, "-c", code, "train", "log.csv", "--model", "m", "--threads", "1"]
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    assert subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout.endswith(
+        "{1}\n"
+    )
