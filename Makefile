@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The editable install links each file, so it is redone when a folder gains or loses one.
 FOLDERS := $(shell find features models predictor -type d -not -name __pycache__)
 
-.PHONY: install demo test test-slurm lint clean
+.PHONY: install demo test test-browser test-install test-oldest test-slurm lint clean
 
 install: .venv/installed
 
@@ -19,6 +19,21 @@ demo: install
 # One thread for each test process: OpenMP is very slow on shared cores.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+
+# Needs Chromium on the PATH.
+test-browser: install
+	$(BIN)/pytest --quiet -m browser tests/predictor/test_browser.py
+
+# Builds the wheel, and runs the README and the manual's examples from a new environment.
+test-install: install
+	$(BIN)/pytest --quiet -m installed tests/test_installed.py
+
+# The suite again, on the oldest versions that pyproject.toml allows.
+test-oldest: install
+	$(PYTHON) -m venv build/oldest
+	sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > build/oldest/pins.txt
+	build/oldest/bin/pip install --quiet '.[dev]' --constraint build/oldest/pins.txt
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest --quiet --numprocesses auto --maxprocesses 4
 
 # Needs root, on Debian: it installs Slurm and starts a private one.
 test-slurm: install

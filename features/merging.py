@@ -71,7 +71,7 @@ def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:
     renamed: dict[Hashable, str] = {}
     for _, array in jobs[jobs["array_id"].isin(unsettled)].groupby(["array_id", "submit", "user"]):
         ids, ended = array["job_id"].to_dict(), array["end"].notna().to_dict()
-        if any(task_count(job) > _MOST_TASKS for job in ids.values()):
+        if sum(map(task_count, ids.values())) > 3 * _MOST_TASKS:
             continue
         spans = {row: set[int]().union(*ranges_in(job)) for row, job in ids.items() if job.endswith("]")}
         singles = {row: int(task) for row, job in ids.items() if (task := job.partition("_")[2]).isdecimal()}

@@ -91,7 +91,7 @@ class Predictor:
         """`train` on this machine's Slurm. If sacct fails part way, a new store keeps what was read until then."""
         store, now, runner = Store(Path(folder)), int(time.time()), Runner(track)
         timezone = zone_name(timezone or store.timezone())
-        fetched = slurm.fetch(_past_moment(since, timezone, now), now, pd.Series(dtype="str"), runner)
+        fetched = slurm.fetch(_past_moment(since, timezone, now), now, complete(pd.DataFrame()), runner)
         if fetched.problem and (fetched.jobs.empty or (store.folder / MANIFEST).exists()):
             raise fetched.problem
         if fetched.jobs.empty:

@@ -93,10 +93,11 @@ class Judging:
         return _table(rows, "threshold")
 
     def _by_window(self, risks: dict[str, Floats]) -> pd.DataFrame:
+        """Skill is against the whole test period's failure rate, which a window of only failures cannot flatter."""
         rows = []
         for number, record in enumerate(self._records):
             failed = self.failed[served := self._window == number]
-            spread = failed.var() if len(failed) else 0
+            spread = _mean((failed - _mean(self.failed)) ** 2)
             ours, *rules = (1 - _mean((risk[served] - failed) ** 2) / (spread or math.nan) for risk in risks.values())
             counts = {"window_from": iso(record.start), "jobs": len(failed), "failed": int(failed.sum())}
             scores = {"brier_skill": ours, "best_rule_skill": max(rules), "alarm_from": record.threshold}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Bools, Ints
+from jobrisk.features.arrays import Bools, Ints, combined, hashed
 from jobrisk.features.labels import FINAL_STATES
 from jobrisk.features.merging import merge_records
 from jobrisk.features.table import AT_SUBMISSION, NEVER, SIZES, complete, identities, in_order, seconds, timestamps
@@ -86,7 +86,8 @@ def among_history(
     submit = timestamps(np.minimum(seconds(jobs["submit"]), now))
     asked = complete(jobs[list(AT_SUBMISSION)].assign(submit=submit, state="PENDING")[pending])
     known = merge_records(history, jobs[~pending & ~unsubmitted])
-    known = known[~np.isin(identities(known), identities(asked))]
+    # By user too, or naming another user's job would show in the score how that job ended.
+    known = known[~np.isin(*(combined(identities(each), hashed(each["user"])) for each in (known, asked)))]
     # Other users' jobs feed only site-wide rates, so their text need not be clustered.
     known = known.assign(**{name: known[name].where(known["user"].isin(asked["user"])) for name in _TEXTS})
     table = in_order(pd.concat([asked, known], ignore_index=True))

@@ -5,6 +5,7 @@ import pandas as pd
 
 from jobrisk.features.arrays import Ints
 from jobrisk.features.circumstances import LEAD_UP_S
+from jobrisk.features.labels import KINDS
 from jobrisk.features.streams import Events, Past, Stream
 from jobrisk.features.table import NEVER, iso
 from jobrisk.predictor.auditing.costs import COSTS, amounts, costliest
@@ -49,6 +50,7 @@ def _next_submitted(runs: pd.DataFrame, group: str) -> Ints:
 
 def fates(failures: pd.DataFrame) -> pd.DataFrame:
     sums = amounts(failures)[COSTS].assign(at_first_retry=failures["succeeded"] & (failures["tries"] == 1))
+    sums["timeouts"] = failures["kind"] == KINDS.index("timeout")
     table = sums.groupby(failures["fate"]).sum().reindex(list(FATES), fill_value=0)
     table.insert(1, "share", table["failed"] / max(len(failures), 1))
     return table.reset_index()

@@ -13,8 +13,8 @@ NOTABLE_SHARE = 0.1
 _KIND_ACTIONS = {
     "timeout": (
         "Jobs run into their time limit",
-        "Point the costliest users to checkpoints and to the limit that `jobrisk score` advises. If they checkpoint "
-        "until the limit on purpose, audit again with `--success TIMEOUT`.",
+        "Point the costliest users to checkpoints and to the limit that jobrisk score advises. If they checkpoint "
+        "until the limit on purpose, audit again with --success TIMEOUT.",
     ),
     "out_of_memory": (
         "Jobs run out of memory",
@@ -74,8 +74,8 @@ def _of_site(tables: Mapping[str, pd.DataFrame], exclude: str) -> Iterator[Findi
 
 
 def _of_failures(tables: Mapping[str, pd.DataFrame], totals: Mapping[str, float]) -> Iterator[Finding]:
-    def is_notable(row: "pd.Series[float]") -> bool:
-        return any(row[cost] >= NOTABLE_SHARE * totals[cost] > 0 for cost in ("failed", "failed_core_hours"))
+    def is_notable(row: "pd.Series[float]", share: float = NOTABLE_SHARE) -> bool:
+        return any(row[cost] >= share * totals[cost] > 0 for cost in ("failed", "failed_core_hours"))
 
     def of_all(row: "pd.Series[float]") -> str:
         return f"{row['failed']:,.0f} jobs, {percent(row['failed'] / totals['failed'])} of all failures"
@@ -84,15 +84,17 @@ def _of_failures(tables: Mapping[str, pd.DataFrame], totals: Mapping[str, float]
         if kind["kind"] in _KIND_ACTIONS and is_notable(kind):
             title, action = _KIND_ACTIONS[kind["kind"]]
             yield Finding(title, f"{of_all(kind)}.", kind["failed_core_hours"], action)
-    if is_notable(transient := tables["resubmissions"].iloc[0]):
+    if is_notable(transient := tables["transient"].iloc[0]):
         yield Finding(
             "Failures that passed when submitted again with the same request",
-            f"{of_all(transient)}; {transient['at_first_retry']:,} passed at the first retry. The log cannot see an "
-            "edited script, so this is an upper bound on what the site could remove.",
+            f"{of_all(transient)}, without timeouts; {transient['at_first_retry']:,} passed at the first retry. "
+            "The log cannot see an edited script, so this is an upper bound on what the site could remove.",
             transient["failed_core_hours"],
             "Read the output of a few. If the cause is the site's, switch on the node checks and compare.",
         )
     for loop, _ in _led_by(tables, "loops", "failed_core_hours"):
+        if not is_notable(loop, NOTABLE_SHARE / 10):
+            break
         yield Finding(
             f"{loop['user']} failed {loop['tries']:,} times in a row",
             f"{loop['application']}: {loop['failed']:,} failed jobs from {loop['from']} to {loop['to']}.",

@@ -11,7 +11,7 @@ from jobrisk.features.job_arrays import JobArrays
 from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.table import HOUR, NEVER
 from jobrisk.predictor.pseudonyms import anonymized
-from jobrisk.predictor.wording import glob
+from jobrisk.predictor.wording import clock, counted, glob
 
 CAPACITIES = ("nodes", "gpus", "mem_mb")
 """What a machine can run out of, besides CPUs."""
@@ -61,8 +61,9 @@ class Log:
         some = self.jobs.loc[rows[:: len(rows) // _NAMES_FOR_A_PATTERN + 1]]
         texts = [glob(some[name].tolist()) for name in ("name", "workdir") if some[name].notna().all()]
         texts = [f"{some['name'].iloc[0]} and the like" if text == "*" else text for text in texts]
-        cpus = some["cpus"].iloc[0]
-        return " in ".join(texts) or ("unnamed" if pd.isna(cpus) else f"unnamed, {cpus:,} CPUs")
+        sizes = (("cpus", lambda cpus: counted(cpus, "CPU")), ("time_limit_s", clock))
+        request = [words(size) for name, words in sizes if not pd.isna(size := some[name].iloc[0])]
+        return " in ".join(texts) or ", ".join(["unnamed", *request])
 
 
 def chance_of_so_many(count: Floats, trials: Floats, expected: Floats) -> Floats:

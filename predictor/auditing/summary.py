@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.labels import LabelPolicy
+from jobrisk.features.labels import KINDS, LabelPolicy
 from jobrisk.features.table import complete, iso
 from jobrisk.predictor.auditing import chains, costs
 from jobrisk.predictor.auditing.change import before_and_after
@@ -92,7 +92,9 @@ def audit(
         policy=policy,
         span=(iso(log.runs["submit"].min()), iso(log.runs["end"].max())),
         totals=totals | {"other_jobs": len(log.every) - len(log.runs)},
-        findings=findings(tables, totals, exclude),
+        findings=findings(
+            tables | {"transient": chains.fates(failures[failures["kind"] != KINDS.index("timeout")])}, totals, exclude
+        ),
         tables=tables,
         missing=missing,
         absent_fields=[name for name in ("start", "cpus", "gpus", "name") if log.jobs[name].isna().all()],

@@ -13,6 +13,7 @@ import click
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.task_ranges import ranges_in
+from jobrisk.predictor.live.commands import squeue
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.script import read_script
 
@@ -46,7 +47,7 @@ def _names(wanted: str, job_id: str) -> bool:
 
 def ask_store(folder: Path, question: Question) -> dict[str, Any]:
     from jobrisk.predictor.api import Predictor
-    from jobrisk.predictor.live.records import queue
+    from jobrisk.predictor.live.records import listed
     from jobrisk.predictor.readers.logs import read_jobs
     from jobrisk.predictor.readers.request import read_request
     from jobrisk.predictor.readers.times import read_moment
@@ -56,7 +57,7 @@ def ask_store(folder: Path, question: Question) -> dict[str, Any]:
     manifest = predictor.manifest
     timezone = question.reading["timezone"] or manifest.timezone
     if question.slurm:
-        given = queue()
+        given = listed(squeue())
         only = list(map(question.wants, given["job_id"], given["user"], given["partition"]))
     elif question.file is not None:
         given = read_jobs(question.file, history=False, **question.reading | {"timezone": timezone})
@@ -76,14 +77,15 @@ def ask_store(folder: Path, question: Question) -> dict[str, Any]:
 
 
 def ask_server(socket: Path, question: Question) -> dict[str, Any]:
-    from jobrisk.predictor.live.commands import squeue
     from jobrisk.predictor.server.client import ask
 
     listed = question.slurm or question.file is not None
     if question.now or any(question.reading.values()) or (listed and question.compare_partitions):
         raise click.UsageError("--now, the reading options, and comparing a listed job need --model, not --socket")
     if question.slurm:
-        answer = ask(socket, "/listing", squeue(f"--user={question.options.get('user', os.geteuid())}"))
+        whose = question.options.get("user", os.geteuid())
+        rows = squeue("--states=PENDING", *[f"--user={whose}"] * (whose != 0))
+        answer = ask(socket, "/queue", json.dumps(rows).encode())
         pairs = zip(answer["jobs"], answer["scores"], strict=True)
         wanted = [question.wants(score["job_id"], job["user"], job["partition"]) for job, score in pairs]
         return answer | {name: list(compress(answer[name], wanted)) for name in ("jobs", "scores")}

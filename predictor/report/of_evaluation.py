@@ -97,6 +97,7 @@ def _windows(result: Evaluation) -> list[Block]:
     ]
     return [
         *[Chart("Skill in each window", "window's start", "Brier skill", dict(skills))] * (len(shown) > 1),
+        "Skill here is against the failure rate of the whole test period.",
         Table(table.tail(_MOST_WINDOWS), f"The last {_MOST_WINDOWS} of {len(table)}" * (len(table) > _MOST_WINDOWS)),
         *([Table(pd.DataFrame(scores), "Each window's contest"), MARGIN_NOTE] if scores else ()),
         *["Smoothed rates served where there was too little history to fit a model."]

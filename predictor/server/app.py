@@ -1,12 +1,12 @@
 """The routes. Each knows its caller from the socket, never from the request."""
 
 import asyncio
-import json
 import logging
 import os
 import pwd
 import socket
 import struct
+import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,9 @@ from aiohttp import web
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.api import Predictor
-from jobrisk.predictor.live.records import read_listing
+from jobrisk.predictor.live.records import listed
+from jobrisk.predictor.pending import is_pending
+from jobrisk.predictor.readers.logs import read_jobs
 from jobrisk.predictor.readers.request import Submission
 from jobrisk.predictor.server import warning
 from jobrisk.predictor.server.limits import CoolDown, RateLimit
@@ -58,7 +60,8 @@ class Service:
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MOST_LISTING_BYTES, middlewares=[_errors_as_text])
         app.router.add_get("/health", self._health)
-        for route, handler in {"score": self._score, "listing": self._listing, "warn": self._warn}.items():
+        routes = {"score": self._score, "listing": self._listing, "queue": self._queue, "warn": self._warn}
+        for route, handler in routes.items():
             app.router.add_post(f"/{route}", handler)
         return app
 
@@ -87,26 +90,38 @@ class Service:
             scores = [self._warm.score({"job_id": str(number)} | job, now) for number, job in enumerate(jobs, 1)]
         return web.json_response({"jobs": jobs, "scores": scores, **self._about()})
 
+    async def _queue(self, request: web.Request) -> web.Response:
+        caller = self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
+        rows = await request.json()
+        return web.json_response(await self._slowly(lambda: self._own_pending(caller, listed(rows))))
+
     async def _listing(self, request: web.Request) -> web.Response:
         caller = self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
-        # As text, it cannot be an archive that unpacks to far more.
-        text = b"\n" + (await request.read()).decode(errors="replace").encode()
+        # After a blank line, it cannot be taken for an archive that unpacks to far more.
+        text = b"\n" + await request.read()
 
         def scored() -> dict[str, Any]:
-            given = read_listing(text, "the listing", {"timezone": self._warm.manifest.timezone})
-            given = given if caller.trusted else given[given["user"] == caller.name]
-            scores = self._predictor.score(given)
-            return {"jobs": records(given.loc[scores.index]), "scores": records(scores)}
+            with tempfile.TemporaryDirectory() as folder:
+                (path := Path(folder, "listing")).write_bytes(text)
+                return self._own_pending(caller, read_jobs(path, history=False, timezone=self._warm.manifest.timezone))
 
-        return web.json_response(await self._slowly(scored) | self._about())
+        return web.json_response(await self._slowly(scored))
+
+    def _own_pending(self, caller: "_Caller", given: pd.DataFrame) -> dict[str, Any]:
+        """History comes from the store alone, never from a caller."""
+        given = given[is_pending(given, int(time.time())) & ((given["user"] == caller.name) | caller.trusted)]
+        scores = self._predictor.score(given)
+        return {"jobs": records(given.loc[scores.index]), "scores": records(scores), **self._about()}
 
     async def _warn(self, request: web.Request) -> web.Response:
         caller = self._admit(request, MOST_REQUEST_BYTES)
         form = {name: str(value) for name, value in (await request.post()).items()}
         lines, clock, cool_down_s = [], time.monotonic(), float(form["cool_down_s"])
-        if form["missing"] == "yes" and self._folder_warnings.is_over(caller.uid, cool_down_s, clock):
+        if form["missing"] and self._folder_warnings.is_over(caller.uid, cool_down_s, clock):
             self._folder_warnings.begin(caller.uid, clock)
-            lines.append(f"the output directory {form['folder']} does not exist, so this job may fail at once.")
+            lines.append(
+                f"the {form['missing']} directory {form[form['missing']]} does not exist, so this job may fail at once."
+            )
         if self._risk_warnings.is_over(caller.uid, cool_down_s, clock):
             job = _checked(warning.submission(form, caller.name))[0]
             score = self._warm.score({"job_id": "1"} | job, int(time.time()))
@@ -169,6 +184,6 @@ async def _errors_as_text(request: web.Request, handler: Callable[[web.Request],
         return await handler(request)
     except JobriskError as error:
         raise web.HTTPBadRequest(text=str(error).encode(errors="replace").decode()) from error
-    except (json.JSONDecodeError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+    except (RecursionError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         _log.debug("A malformed request", exc_info=True)
         raise web.HTTPBadRequest(text="the request is malformed") from error

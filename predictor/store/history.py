@@ -121,12 +121,11 @@ class History:
         since = last_event - questions.USER_LOOKBACK_S - LOST_AFTER_S
         return set[str]().union(*(jobs["user"].unique() for jobs in self.each_part(since, NEVER, ["user"])))
 
-    def unfinished(self, since: int) -> "pd.Series[str]":
-        """The ids of the jobs without an end, in the parts where anything has happened since then."""
+    def unfinished(self, since: int) -> pd.DataFrame:
+        """The keys of the jobs without an end, in the parts where anything has happened since then."""
         paths = (self.folder / part.file for part in self.parts if part.last_event >= since)
-        return pd.concat(
-            [pd.Series(dtype="str"), *(files.read_unfinished(path, ["job_id", "end"])["job_id"] for path in paths)]
-        )
+        found = (complete(files.read_unfinished(path, ["job_id", "submit", "end"])) for path in paths)
+        return pd.concat([complete(pd.DataFrame()), *found], ignore_index=True)
 
     def each_part(self, since: int, until: int, columns: list[str]) -> Iterator[pd.DataFrame]:
         """Some columns of the parts in which anything happened between those times."""

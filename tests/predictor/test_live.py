@@ -16,17 +16,22 @@ import calendar, json, os, sys, time
 folder = os.path.dirname(__file__)
 slurm = json.load(open(folder + "/slurm.json"))
 print(json.dumps([sys.argv, dict(os.environ)]), file=open(folder + "/calls", "a"))
-if sys.argv[0].endswith("squeue"):
-    sys.exit(print("JOBID\\x1fUSER\\x1fPARTITION\\x1fSTATE\\x1fSUBMIT_TIME", *slurm["queue"], sep="\\n"))
 given = dict((word[:2], word[2:]) if word[1] != "-" else word.partition("=")[::2] for word in sys.argv[1:])
+mark = given.get("--delimiter") or given["--Format"].rpartition(":")[2]
+def show(*fields):
+    print(*fields, "", sep=mark)
+if sys.argv[0].endswith("squeue"):
+    for job in ["JOBID USER PARTITION STATE SUBMIT_TIME".split(), *slurm["queue"]]:
+        show(*job)
+    sys.exit()
 bounds = (given.get(key, "1970-01-01T00:00:00") for key in ("-S", "-E"))
 since, until = (calendar.timegm(time.strptime(bound, "%Y-%m-%dT%H:%M:%S")) for bound in bounds)
 if until > slurm["broken_from"]:
     sys.exit(print("sacct: error: Problem talking to the database", file=sys.stderr))
-print("JobID\\x1fUser\\x1fSubmit\\x1fStart\\x1fEnd\\x1fState\\x1fTimelimit")
+show(*"JobID User Submit Start End State Timelimit".split())
 for job in slurm["jobs"]:
     if job[0] in given.get("--jobs", "").split(",") or (job[3] != "None" and job[2] <= until and job[4] >= since):
-        print(*job, sep="\\x1f")
+        show(*job)
 """
 
 
@@ -39,8 +44,7 @@ def slurm(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
     def holding(jobs=(), queue=(), broken_from=2**40):
-        listed = ["\x1f".join(map(str, job)) for job in queue]
-        (folder / "slurm.json").write_text(json.dumps({"jobs": jobs, "queue": listed, "broken_from": broken_from}))
+        (folder / "slurm.json").write_text(json.dumps({"jobs": jobs, "queue": queue, "broken_from": broken_from}))
 
     return holding
 
@@ -85,6 +89,15 @@ def test_late_records_are_caught_and_a_held_job_is_closed(slurm, jobrisk, tmp_pa
     slurm([first, ["2", "u", held, "None", ago(5), "CANCELLED", "1:00"], late])
     jobrisk("update", "--slurm", "--model", "m")
     assert stored(tmp_path) == [["1", "COMPLETED"], ["2", "CANCELLED"], ["3", "FAILED"]]
+
+
+def test_a_job_that_was_requeued_and_then_cancelled_is_closed(slurm, jobrisk, tmp_path):
+    first, again = ["1", "u", ago(900), ago(900), ago(800), "REQUEUED", "1:00"], ago(800)
+    slurm([first], queue=[["1", "u", "p", "PENDING", again]])
+    jobrisk("train", "--slurm", "--since", ago(DAY), "--model", "m")
+    slurm([first, ["1", "u", again, "None", ago(5), "CANCELLED", "1:00"]])
+    jobrisk("update", "--slurm", "--model", "m")
+    assert stored(tmp_path) == [["1", "REQUEUED"], ["1", "CANCELLED"]]
 
 
 @pytest.mark.parametrize(

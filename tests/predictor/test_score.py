@@ -170,3 +170,9 @@ def test_an_unsaid_size_is_the_usual_one_not_a_missing_one(tmp_path):
         predictor.score(pd.DataFrame([{"user": "new"} | job]), now="2026-01-01") for job in ({}, {"cpus": 8})
     )
     pd.testing.assert_frame_equal(unsaid, usual)
+
+
+def test_naming_another_users_job_does_not_take_it_out_of_the_history(tmp_path):
+    predictor = Predictor.train(table({"user": "alice", "start": 1, "end": 2, "state": "FAILED"}), tmp_path)
+    guesses = (table({"user": "bob", "job_id": job_id})[["job_id", "user", "submit"]] for job_id in ("1", "2"))
+    assert len({predictor.score(guess)["p_fail"].item() for guess in guesses}) == 1

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 import pytest
 
 from jobrisk.predictor import Predictor, read_jobs
-from sandbox import sandbox, wait_for
+from sandbox import JOBRISK, sandbox, wait_for
 
 pytestmark = pytest.mark.slurm
 ODD_NAME = "$(touch x)'\"; os.exit()"
+FORGING_NAME = "|\x1f" * 12 + "\n99\x1fsandbox\x1falice"
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def slurm():
     with sandbox() as box:
 
         def batch():
-            work = [("alice", "secret_relax", "exit 127"), ("alice", "sound", "true"), ("bob", "mesh|a", "true")]
+            work = [("alice", "secret_relax", "exit 127"), ("alice", "sound", "true"), ("bob", FORGING_NAME, "true")]
             work.append(("carol", ODD_NAME, "exit 1"))
             box.finish([box.sbatch(*job).stdout for job in work * 4])
 
@@ -39,7 +40,7 @@ def test_no_job_is_lost_or_doubled_and_a_request_stays_as_first_seen(slurm):
     assert len(jobs) == 33
     assert jobs["state"].to_dict() == slurm.states() | {slurm.held: "CANCELLED"}
     assert jobs["time_limit_s"][slurm.held] == 300
-    assert set(jobs["name"]) == {"secret_relax", "sound", "mesh|a", "held", ODD_NAME.replace('"', "`")}
+    assert set(jobs["name"]) == {"secret_relax", "sound", FORGING_NAME, "held", ODD_NAME.replace('"', "`")}
 
 
 def test_a_repeat_of_the_failing_application_is_warned_about_once_and_ranks_top(slurm):
@@ -67,6 +68,15 @@ def test_a_name_or_path_is_only_text_and_a_missing_directory_is_told(slurm):
     assert "5 of your last 5 jobs like this one" in said
     assert not list(slurm.folder.glob("home/*/x"))
     slurm.run("root", "scancel", "-u", "carol")
+
+
+def test_a_missing_error_directory_named_after_the_job_is_told(slurm):
+    with slurm.serving():
+        said = slurm.sbatch("bob", "logs", "true", "-H", "-o", "/dev/null", "-e", "%x/%j").stderr
+        queue = slurm.run("root", JOBRISK, "score", "--slurm", "--socket", slurm.socket).stdout
+    assert f"the error directory {slurm.folder}/home/bob/logs does not exist" in said
+    assert "logs, bob" in queue
+    slurm.run("root", "scancel", "-u", "bob")
 
 
 def test_bob_learns_nothing_of_alice(slurm):
@@ -141,4 +151,5 @@ def test_a_faulty_node_is_drained_and_its_job_completes_on_the_other(slurm):
     slurm.break_node1("drain")
     assert slurm.finish([slurm.sbatch("bob", "work", slurm.needs_local).stdout]) == ["COMPLETED"]
     assert node_states(slurm)[0] == "drained jobrisk: command: it failed"
+    assert "jobrisk" not in slurm.run("root", "sinfo", "-hN", "-O", "Comment").stdout
     assert not node_states(slurm)[1].startswith("drain")

@@ -17,7 +17,7 @@ import signal
 import sys
 import syslog
 import time
-from typing import Callable, Dict, Iterator, List, Set, Tuple
+from typing import Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 TAKE_OUT = 77
 NODE_FAULT, JOB_FAULT, UNKNOWN = "node fault", "job fault", "could not tell"
@@ -25,6 +25,8 @@ Section = configparser.SectionProxy
 Finding = Tuple[str, str, str]  # The check, the verdict, and what was found.
 
 _SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "panfs", "wekafs", "fuse", "autofs")
+_CLAIM = "jobrisk: about to drain"
+_ITEMS = {"paths": r"/[^,;\"']*", "names": r"[\w.@:-]+", "ports": r"\w+:\d+"}
 _OUT_STATES = re.compile("drain|drng|down|fail|offline|unknown")
 
 
@@ -216,6 +218,10 @@ def read_config(path: str) -> configparser.ConfigParser:
             raise ValueError(f"[{name}] has no setting {setting}")
         for setting in ("drain", "drain_on_timeout"):
             config[name].getboolean(setting)
+        for setting, shape in _ITEMS.items():
+            for item in config[name].get(setting, "").split():
+                if not re.fullmatch(shape, item):
+                    raise ValueError(f"[{name}] {setting}: {item} is not one. Separate them by spaces alone")
     settings = config["checker"]
     if settings["mode"] not in ("report", "drain"):
         raise ValueError("mode should be report or drain")
@@ -224,7 +230,7 @@ def read_config(path: str) -> configparser.ConfigParser:
     return config
 
 
-def start_check(section: Section) -> Tuple[int, int]:
+def start(work: Callable[..., Iterator[str]], *arguments: Section) -> Tuple[int, int]:
     """In a process of its own, which can be left behind if a dead mount holds it. Returns its id and its pipe."""
     ours, theirs = os.pipe()
     pid = os.fork()
@@ -236,7 +242,7 @@ def start_check(section: Section) -> Tuple[int, int]:
         for stream in range(3):
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         try:
-            answer = "+" + "; ".join(CHECKS[section.name][0](section))
+            answer = "+" + "; ".join(work(*arguments))
         except Exception as error:
             answer = f"?{type(error).__name__}: {error}"
         os.write(theirs, answer.encode(errors="replace")[:1000])
@@ -244,21 +250,27 @@ def start_check(section: Section) -> Tuple[int, int]:
         os._exit(0)
 
 
+def answer_of(started: Tuple[int, int], deadline: float) -> Optional[str]:
+    """None if there is none in time."""
+    pid, pipe = started
+    if select.select([pipe], [], [], max(deadline - time.monotonic(), 0))[0]:
+        return os.read(pipe, 1000).decode(errors="replace")
+    os.kill(pid, signal.SIGKILL)
+    try:
+        os.killpg(pid, signal.SIGKILL)
+    except ProcessLookupError:
+        pass
+    return None
+
+
 def run_checks(config: configparser.ConfigParser) -> Iterator[Finding]:
-    started = {name: start_check(config[name]) for name in config.sections() if name in CHECKS}
+    started = {name: start(CHECKS[name][0], config[name]) for name in config.sections() if name in CHECKS}
     deadline = time.monotonic() + float(config["checker"]["timeout_s"])
-    for name, (pid, pipe) in started.items():
-        fault = JOB_FAULT if name == "working_directory" else NODE_FAULT
-        if not select.select([pipe], [], [], max(deadline - time.monotonic(), 0))[0]:
-            os.kill(pid, signal.SIGKILL)
-            try:
-                os.killpg(pid, signal.SIGKILL)
-            except ProcessLookupError:
-                pass
+    for name in started:
+        answer, fault = answer_of(started[name], deadline), JOB_FAULT if name == "working_directory" else NODE_FAULT
+        if answer is None:
             yield name, fault if config[name].getboolean("drain_on_timeout") else UNKNOWN, "no answer in time"
-            continue
-        answer = os.read(pipe, 1000).decode(errors="replace")
-        if answer != "+":
+        elif answer != "+":
             yield name, fault if answer.startswith("+") else UNKNOWN, answer[1:] or "the check crashed"
 
 
@@ -280,48 +292,60 @@ class Scheduler:
         return output
 
     def _nodes(self) -> Dict[str, Tuple[str, str]]:
-        """Each node's state, and the reason for it."""
+        """Each node's state and comment."""
         if self._pbs:
             found = re.findall(r"(?m)^(\S+)\n(?: +.*\n)*? +state = (.*)()", self._ask("pbsnodes", "-a"))
         else:
-            found = re.findall(r"(?m)^([^|\n]+)\|([^|\n]*)\|(.*)", self._ask("sinfo", "-ahN", "-o", "%N|%T|%E"))
+            listing = self._ask("sinfo", "-ahN", "-O", "NodeList:|,StateLong:|,Comment:")
+            found = re.findall(r"(?m)^([^|\n]+)\|([^|\n]*)\|(.*)", listing)
         if not found:
             raise ValueError("the scheduler listed no nodes")
-        return {node: (state, reason) for node, state, reason in found}
+        return {node: (state, comment.strip()) for node, state, comment in found}
 
     def _has_room(self, nodes: Dict[str, Tuple[str, str]]) -> bool:
         """Whether this node may be out as well. One always may, unless it is the last or the share is 0."""
         share = float(self._settings["max_out_share"])
         allowed = min(max(int(share * len(nodes)), share > 0), len(nodes) - 1)
-        return sum(bool(_OUT_STATES.search(nodes[node][0])) for node in nodes if node != self.node) < allowed
+        others = [nodes[node] for node in nodes if node != self.node]
+        return sum(bool(_OUT_STATES.search(state)) or comment == _CLAIM for state, comment in others) < allowed
+
+    def _update(self, *changes: str) -> None:
+        self._ask("scontrol", "update", f"NodeName={self.node}", *changes)
 
     def take_out(self, reason: str) -> bool:
         """Returns whether the node is out."""
-        if self._pbs:
-            return self._has_room(self._nodes())
-        # One cause can strike many nodes at once. Spread out, each sees the drains before it.
         nodes = self._nodes()
-        if not _OUT_STATES.search(nodes[self.node][0]) and self._has_room(nodes):
-            time.sleep(sorted(nodes).index(self.node) * min(0.5, 10 / len(nodes)))
-            nodes = self._nodes()
-        if _OUT_STATES.search(nodes[self.node][0]):
-            return True
-        if not self._has_room(nodes):
-            return False
-        self._ask("scontrol", "update", f"NodeName={self.node}", "State=DRAIN", f"Reason={reason}")
-        return True
+        if self._pbs:
+            return self._has_room(nodes)
+        state, comment = nodes[self.node]
+        if _OUT_STATES.search(state) or not self._has_room(nodes):
+            return bool(_OUT_STATES.search(state))
+        # One cause can strike many nodes at once. Each says so before it counts, so no two miss one another.
+        self._update(f"Comment={_CLAIM}")
+        try:
+            has_room = self._has_room(self._nodes())
+            if has_room:
+                self._update("State=DRAIN", f"Reason={reason}")
+            return has_room
+        finally:
+            self._update("Comment=" + ("" if comment in ("(null)", _CLAIM) else comment))
 
 
 def say(message: str, log: str = "") -> None:
-    """A log that cannot be written must not change a verdict."""
+    """A log that cannot be written, or that hangs, must not change a verdict."""
     message = re.sub(r"[^ -~]", "?", message)
     where = " ".join(os.environ.get(name, "-") for name in ("SLURMD_NODENAME", "SLURM_SCRIPT_CONTEXT", "SLURM_JOB_ID"))
-    syslog.openlog("jobrisk-node-check")
-    syslog.syslog(syslog.LOG_WARNING, f"{where}: {message}")
-    try:
+
+    def write() -> Iterator[str]:
+        syslog.openlog("jobrisk-node-check")
+        syslog.syslog(syslog.LOG_WARNING, f"{where}: {message}")
         if log:
             with open(log, "a") as file:
                 file.write(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {where}: {message}\n")
+        yield ""
+
+    answer_of(start(write), time.monotonic() + 1)
+    try:
         print(message, flush=True)
     except OSError:
         pass

@@ -14,9 +14,11 @@ local HEADER = "jobrisk-warning-1"
 -- Users' text goes through a private file, and is only ever data to the shell. Even the test of the directory
 -- runs under the deadline, because a dead file server would hang it.
 local ASK = [[
-IFS= read -r folder
-missing=no
-if [ -n "$folder" ] && [ ! -d "$folder" ]; then missing=yes; fi
+missing=
+for stream in output error; do
+  IFS= read -r folder
+  if [ -z "$missing" ] && [ -n "$folder" ] && [ ! -d "$folder" ]; then missing=$stream; fi
+done
 exec curl -q --silent --fail --unix-socket "$1" --data-binary @- --data "missing=$missing" http://jobrisk/warn
 ]]
 
@@ -28,25 +30,26 @@ local function encoded(value)
   return (tostring(value):gsub("[^A-Za-z0-9]", function(c) return string.format("%%%02X", c:byte()) end))
 end
 
--- Up to the first part of the path that is named after the job, its task or its node.
-local function output_directory(options)
-  local path = options["output"]
-  if not M.check_output_directory or not path or path:find("%c") then return "" end
+-- Up to the first part of the path that is named after the job's id, task or node.
+local function directory_of(options, stream)
+  local path = options[stream]
+  if not M.check_output_directory or not path then return "" end
+  path = path:gsub("%%([xu])", {x = options["job-name"], u = os.getenv("USER")})
   if path:sub(1, 1) ~= "/" then path = options["chdir"] .. "/" .. path end
   return path:match("^([^%%%c]*)/") or ""
 end
 
 local function ask(options, file_name)
-  local folder = output_directory(options)
   local form = {
     options = slurm.json_cli_options(options),
     cwd = options["chdir"] or "/",
-    folder = folder,
+    output = directory_of(options, "output"),
+    error = directory_of(options, "error"),
     threshold = M.threshold,
     cool_down_s = M.cool_down_s,
   }
   local file = assert(io.open(file_name, "w"))
-  file:write(folder, "\n")
+  file:write(form.output, "\n", form.error, "\n")
   for name, value in pairs(form) do file:write(name, "=", encoded(value), "&") end
   file:close()
   local pipe = assert(io.popen(string.format(

@@ -1,4 +1,5 @@
 import ast
+import os
 import runpy
 import subprocess
 import sys
@@ -20,8 +21,14 @@ def check(tmp_path):
     """Runs the checker as node n0's Prolog, against stand-ins for sinfo and scontrol."""
 
     def run(checks, mode="drain", states=("idle",) * 20, **environment):
-        listing = "".join(f"n{number}|{state}|none\n" for number, state in enumerate(states))
-        for name, script in {"sinfo": f"printf '{listing}'", "scontrol": f'echo "$@" > {tmp_path}/drained'}.items():
+        listing = "".join(
+            f"n{number}|{state}\n" if "|" in state else f"n{number}|{state}|(null)\n"
+            for number, state in enumerate(states)
+        )
+        for name, script in {
+            "sinfo": f"printf '{listing}'",
+            "scontrol": f'echo "$@" | grep DRAIN >> {tmp_path}/drained; true',
+        }.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
             (tmp_path / name).chmod(0o755)
         timeout_s = 0.3 if "sleep" in checks else 30
@@ -64,6 +71,10 @@ def test_a_node_fault_drains_with_a_reason_that_names_the_check(check, checks):
     [
         (NO_SPACE, {"mode": "report"}, "node fault: scratch"),
         (NO_SPACE, {"states": ["idle"] * 18 + ["drained", "down*"]}, "too many nodes are out"),
+        (NO_SPACE, {"states": ["idle", "idle|jobrisk: about to drain", "idle"]}, "too many nodes are out"),
+        ("[mounts]\npaths = /, /proc", {}, "by spaces alone"),
+        ('[mounts]\npaths = "/proc"', {}, "by spaces alone"),
+        ("[daemons]\nnames = /usr/sbin/munged", {}, "by spaces alone"),
         (NO_SPACE, {"states": ["idle"]}, "too many nodes are out"),
         (NO_SPACE, {"states": []}, "could not tell: checker"),
         (NO_SPACE + "drian = no", {}, "has no setting drian"),
@@ -88,6 +99,11 @@ def test_an_administrators_reason_is_kept_and_an_epilog_never_fails(check):
     assert check(NO_SPACE, states=["draining", "idle"]).drained == ""
     result = check(NO_SPACE, SLURM_SCRIPT_CONTEXT="epilog_slurmd")
     assert (result.status, bool(result.drained)) == (0, True)
+
+
+def test_a_log_that_hangs_does_not_stop_a_drain(check, tmp_path):
+    os.mkfifo(tmp_path / "log")
+    assert check(f"log = {tmp_path}/log\n{NO_SPACE}").status == 77
 
 
 def test_a_first_config_passes_on_its_own_node(check):

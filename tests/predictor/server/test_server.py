@@ -92,13 +92,14 @@ def test_requests_are_limited_in_rate(server, as_user01, monkeypatch):
     [
         ("/score", b" " * 70_000, "at most 65,536 bytes"),
         ("/score", b"[1]", "malformed"),
+        ("/score", b"[" * 30_000, "malformed"),
         ("/score", b"\xff", "malformed"),
         ("/score", b'{"options": {"time": "soon"}}', "'soon' is not a valid --time"),
         ("/score", json.dumps({"script_name": "a", "script": "#SBATCH hetjob\n" * 99}).encode(), "16 components"),
         ("/listing", b"\x1f\x8b\x08\0", "missing column|not UTF-8|empty|no header"),
         ("/warn", urlencode({"options": "{"}).encode(), "malformed"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_request_is_refused_and_the_next_is_served(server, route, body, message):
     with pytest.raises(JobriskError, match=message):
