@@ -45,8 +45,6 @@ class Queue:
         self.index = GroupIndex(_groups(timeline, slice(None)), self._marks, keep_streams=keep_streams)
         self.corrections: dict[object, Floats] = {}
         """What wait models have worked out from this queue, for a server that asks about one job after another."""
-        self._longest_limits = np.zeros(len(submit) + 1)
-        np.fmax.at(self._longest_limits, self.index.codes("partition")[started], timeline.size["time_limit_s"][started])
 
     def about(self, jobs: Timeline) -> "Queue":
         """This queue, for questions about rows of another timeline."""
@@ -62,9 +60,11 @@ class Queue:
             return {group: self.index.codes(group)[rows] for group in GROUPS}
         return {group: self.index.codes_of(group, hashes) for group, hashes in _groups(self.asked, rows).items()}
 
-    def longest_limits(self, rows: Ints) -> Floats:
+    def longest_limits(self, rows: Ints, now: int) -> Floats:
         """The longest that each job's partition is known to have granted."""
-        return self._longest_limits[self.codes(rows)["partition"]]
+        started, longest = self.timeline.start < now, np.zeros(len(self.left) + 1)
+        np.fmax.at(longest, self.index.codes("partition")[started], self.timeline.size["time_limit_s"][started])
+        return longest[self.codes(rows)["partition"]]
 
     def features_at(self, rows: Ints, moments: Ints) -> Features:
         timeline = self.asked

@@ -54,8 +54,7 @@ def _memory(evidence: Evidence) -> Iterator[str]:
         return [size / (evidence.size("nodes", row) or 1) for row in rows if (size := evidence.size("mem_mb", row))]
 
     asked, too_little = per_node([evidence.row]), per_node(evidence.like("out_of_memory").tolist())
-    if asked and too_little:
-        most = max(asked + too_little)
+    if asked and too_little and asked[0] <= (most := max(too_little)):
         enough = min((size for size in per_node(evidence.like("succeeded").tolist()) if size > most), default=2 * most)
         yield f"raise --mem to {memory(math.ceil(enough / 1_024) * 1_024)}"
 

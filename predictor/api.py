@@ -173,6 +173,7 @@ class Predictor:
             places = on_each_partition(request, history, moment)
             if places.empty:
                 raise JobriskError("no partition has run a job of this size for this account")
+            places["reason"] = holds(given[pending])[0]
             everything = pd.concat([places, complete(given[~pending])], ignore_index=True)
             scores = self._score(manifest, everything, everything.index < len(places), moment)
             finish = scores["wait_bound_s"] + scores["runtime_s"]

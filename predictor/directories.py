@@ -16,6 +16,7 @@ def directory_problems(request: Mapping[Any, object], *, own_job: bool) -> list[
     for stream in ("output", "error"):
         if isinstance(pattern := request.get(stream), str) and pattern.lower() != "none":
             file = workdir / re.sub("%[xu]", lambda mark: str(request["name" if mark[0] == "%x" else "user"]), pattern)
+            file = file / "any" if pattern.endswith("/") else file
             if not os.access(file, os.W_OK) and (problem := _problem(_folder_of(file), own_job=own_job)):
                 found.setdefault(_folder_of(file), f"the {stream} directory {problem}")
     return list(found.values())

@@ -64,7 +64,7 @@ class Evaluation:
     @property
     def verdict(self) -> str:
         if self.metrics.empty:
-            return "Failures were not evaluated."
+            return self._verdict_on_times()
         skill, precision = self.metrics["brier_skill"], self.metrics["average_precision"]
         if skill.isna().any():
             return "The model cannot be judged: the test period needs both failures and successes."
@@ -78,6 +78,14 @@ class Evaluation:
         if skill[MODEL] < CLEAR_GAIN:
             return f"The model does not beat simply quoting the site's failure rate: {figures}"
         return f"The model beats the simple rules: {figures}"
+
+    def _verdict_on_times(self) -> str:
+        said = []
+        if not self.runtime.empty and not np.isnan((accuracy := self.runtime["accuracy"])[MODEL]):
+            said.append(f"runtime accuracy is {accuracy[MODEL]:.3f}, against {accuracy['Last-2']:.3f} for Last-2")
+        if not self.wait.empty and "wait" not in self.missing:
+            said.append(f"the wait bound covers {self.wait['coverage'][MODEL]:.1%} of jobs")
+        return f"Failures were not evaluated{''.join(f'; {each}' for each in said)}."
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the predictions, ready for JSON."""
@@ -115,6 +123,8 @@ def evaluate(
     targets = (targets,) if isinstance(targets, str) else tuple(targets)
     if not targets or not set(targets) <= set(TARGETS):
         raise ArgumentError(f"targets should be among {', '.join(TARGETS)}, found {', '.join(targets)!r}")
+    if at == "start" and set(targets) == {"wait"}:
+        raise ArgumentError("at its start no job has any further wait: evaluate waits at submit")
     settings = settings or Settings()
     since = None if test_from is None else read_moment(test_from, reading.get("timezone"), "test-from")
     jobs = complete(read_history(logs, **reading))

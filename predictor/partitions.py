@@ -15,10 +15,12 @@ def on_each_partition(job: pd.DataFrame, history: History, now: int) -> pd.DataF
     """
     request = job.iloc[0]
     owner = "user" if pd.isna(request["account"]) else "account"
-    columns = list({"user", owner, "cluster", "partition", "start", *SIZES})
+    columns = list({"user", owner, "cluster", "partition", "start", "end", "start_unknown", *SIZES})
     places = [job[["cluster", "partition"]].iloc[:0]]
     for jobs in history.each_part(now - LOOKBACK_DAYS * 86_400, now, columns):
-        fits = (jobs[owner] == request[owner]) & (seconds(jobs["start"]) < now)
+        fits = (jobs[owner] == request[owner]) & (
+            seconds(jobs["end"].where(jobs["start_unknown"], jobs["start"])) < now
+        )
         for size in SIZES:
             if not pd.isna(request[size]):
                 # No GPUs on record means none; no limit or memory on record may mean any amount.

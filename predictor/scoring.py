@@ -15,7 +15,7 @@ from jobrisk.predictor.evidence import gather
 from jobrisk.predictor.reasons import LOW_RISK, reasons
 from jobrisk.predictor.score_columns import COLUMNS
 
-NO_WAITS = "the log records no waits"
+_WAIT_NOTES = {"no waits": "the log records no waits", "BMBP": "few waits are on record, so the bound is rough"}
 
 
 class Scorer:
@@ -32,7 +32,7 @@ class Scorer:
             numbers = predicted | self._at_risk(cases, predicted)
             for name, values in ({name: values.tolist() for name, values in numbers.items()} | said).items():
                 found[name] += values
-        usual = NO_WAITS if self._models.wait and self._models.wait.method == "no waits" else None
+        usual = _WAIT_NOTES.get(self._models.wait.method if self._models.wait else "")
         found["wait_note"] = [f"held ({hold}), so its wait is not the queue's" if hold else usual for hold in holds]
         found["wait_bound_s"] = [
             np.nan if hold else bound for hold, bound in zip(holds, found["wait_bound_s"], strict=True)
@@ -55,7 +55,7 @@ class Scorer:
             influences = self._models.failure.influences(cases[risky])
             for place, at in enumerate(risky):
                 why[at] = reasons(evidence[at], {topic: values[place] for topic, values in influences.items()})
-        longest = self._queue.longest_limits(cases.rows)
+        longest = self._queue.longest_limits(cases.rows, int(cases.moments[0]))
         each_job = zip(*(values.tolist() for values in (array_tasks, longest, *predicted.values())), strict=True)
         what = [
             advice(facts, dict(zip(predicted, figures, strict=True)), tasks, limit)

@@ -6,46 +6,68 @@ import pandas as pd
 from jobrisk.features.arrays import Ints
 from jobrisk.features.circumstances import LEAD_UP_S
 from jobrisk.features.labels import KINDS
-from jobrisk.features.streams import Events, Past, Stream
 from jobrisk.features.table import NEVER, iso
 from jobrisk.predictor.auditing.costs import COSTS, amounts, costliest
 from jobrisk.predictor.auditing.runs import Log
 
-FATES = ("possibly transient", "succeeded after the request changed", "kept failing", "abandoned", "too recent to tell")
+FATES = (
+    "possibly transient",
+    "succeeded after the request changed",
+    "a similar job succeeded",
+    "kept failing",
+    "abandoned",
+    "too recent to tell",
+)
 FEWEST_TRIES_IN_A_LOOP = 3
 _MOST_LOOPS = 10
 
 
 def follow(log: Log) -> pd.DataFrame:
-    """The failed jobs, each with its `fate`, the `last` job of its chain, and the `tries` that came after it."""
+    """The failed jobs, each with its `fate`, and its place in a `loop` that no success of its application broke."""
     runs = log.runs
     failed, places = runs["failed"].to_numpy(), np.arange(len(runs))
-    exact, wider = (_next_submitted(runs, group) for group in ("same_text", "application"))
-    follower = np.where(failed, np.where(exact >= 0, exact, wider), -1)
-    last, tries = np.where(follower >= 0, follower, places), (follower >= 0).astype(np.int64)
-    # Each pass doubles how far along its chain every job has looked.
-    while (last != last[last]).any():
-        last, tries = last[last], tries + tries[last]
-    request, end = runs["request"].to_numpy(), runs["end"].to_numpy()
-    fate = np.select(
-        [
-            ~failed[last] & (request == request[last]),
-            ~failed[last],
-            (tries > 0) | np.isin(places, follower),
-            end + LEAD_UP_S < log.every["submit"].max(),
-        ],
-        FATES[:-1],
-        FATES[-1],
+    exact, wider = (_resubmissions(runs, group) for group in ("same_text", "application"))
+    # A job that is the exact resubmission of one failure does not answer another as well.
+    follower = np.where(exact >= 0, exact, np.where(np.isin(wider, exact), -1, wider))
+    last, tries = _to_the_end(follower)
+    same_text, same_request = (
+        runs[name].to_numpy() == runs[name].to_numpy()[last] for name in ("same_text", "request")
     )
-    return runs.assign(fate=fate, last=last, tries=tries, succeeded=~failed[last])[failed]
+    conditions = [
+        ~failed[last] & same_text & same_request,
+        ~failed[last] & same_text,
+        ~failed[last],
+        (tries > 0) | np.isin(places, follower),
+        runs["end"].to_numpy() + LEAD_UP_S < log.every["submit"].max(),
+    ]
+    successes = (~runs["failed"]).groupby(runs["application"]).cumsum().to_numpy()
+    loop, left = _to_the_end(np.where(successes[follower] == successes, follower, -1))
+    found = {"fate": np.select(conditions, FATES[:-1], FATES[-1]), "tries": tries, "succeeded": ~failed[last]}
+    return runs.assign(**found, loop=loop, failures_left=left)[failed]
 
 
-def _next_submitted(runs: pd.DataFrame, group: str) -> Ints:
-    """The place of the group's first job submitted after each one's end, and soon, or -1."""
+def _resubmissions(runs: pd.DataFrame, group: str) -> Ints:
+    """For each failure, the place of the group's next job after its end, if that came soon, or -1.
+
+    Failures that wait for the same job get one each from there on, the latest first.
+    """
     submit, end, codes = (runs[name].to_numpy() for name in ("submit", "end", group))
-    backwards = Events(NEVER - 1 - submit)
-    found = Past(Stream(backwards, codes, {}), codes, 0, backwards.before(NEVER - 1 - end)).last()
-    return np.where(found.found & (submit[found.rows] <= end + LEAD_UP_S), found.rows, -1)
+    order, failures = np.argsort(codes, kind="stable"), np.flatnonzero(runs["failed"])[::-1]
+    first = np.searchsorted(codes[order] * NEVER + submit[order], codes[failures] * NEVER + end[failures], "right")
+    place = first + pd.Series(first).groupby(first).cumcount().to_numpy()
+    partner = order[np.minimum(place, len(order) - 1)]
+    soon = (place < len(order)) & (codes[partner] == codes[failures]) & (submit[partner] <= end[failures] + LEAD_UP_S)
+    found = np.full(len(runs), -1)
+    found[failures[soon]] = partner[soon]
+    return found
+
+
+def _to_the_end(follower: Ints) -> tuple[Ints, Ints]:
+    """The last job of each one's chain, and how many links away it is. Each pass looks twice as far."""
+    last, links = np.where(follower >= 0, follower, np.arange(len(follower))), (follower >= 0).astype(np.int64)
+    while (last != last[last]).any():
+        last, links = last[last], links + links[last]
+    return last, links
 
 
 def fates(failures: pd.DataFrame) -> pd.DataFrame:
@@ -58,12 +80,12 @@ def fates(failures: pd.DataFrame) -> pd.DataFrame:
 
 def loops(log: Log, failures: pd.DataFrame) -> pd.DataFrame:
     """The costliest chains in which one failure followed another."""
-    chains = failures.groupby("last")
-    in_a_row = chains["tries"].max() + 1 - chains["succeeded"].first()
-    table = amounts(failures)[COSTS].groupby(failures["last"]).sum()
+    chains = failures.groupby("loop")
+    in_a_row = chains["failures_left"].max() + 1
+    table = amounts(failures)[COSTS].groupby(failures["loop"]).sum()
     rows = []
     for last, costs in costliest(table[in_a_row >= FEWEST_TRIES_IN_A_LOOP], _MOST_LOOPS).to_dict("index").items():
-        chain = failures[failures["last"] == last]
+        chain = failures[failures["loop"] == last]
         about = {"user": log.jobs["user"][chain.index[0]], "application": log.described(chain.index)}
         when = {"from": iso(chain["submit"].min())[:10], "to": iso(chain["end"].max())[:10]}
         rows.append(

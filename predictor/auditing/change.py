@@ -5,9 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.errors import JobriskError
 from jobrisk.features.table import NEVER, iso
-from jobrisk.predictor.auditing.runs import Log
+from jobrisk.predictor.auditing.runs import Log, UnsupportedError
 
 _MOST_PARTITIONS = 15
 
@@ -21,7 +20,7 @@ def before_and_after(log: Log, moment: int) -> pd.DataFrame:
         log_wait=np.log1p((runs["start"] - runs["submit"]).where(started)),
     )
     if runs["after"].nunique() < 2:
-        raise JobriskError(f"the log has finished jobs on only one side of {iso(moment)}")
+        raise UnsupportedError(f"The log has finished jobs on only one side of {iso(moment)}.")
     partitions = log.jobs["partition"][runs.index]
     parts = [
         ("(all)", runs),

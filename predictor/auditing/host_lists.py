@@ -28,6 +28,9 @@ def expanded(host_lists: Iterable[str]) -> list[list[str]]:
         return list(nodes) if len(nodes) <= MOST_NODES else too_many
 
     def one(text: str) -> list[str]:
+        if "/" in text:
+            # PBS's form: n3/0*4+n4/0*4
+            text = ",".join(dict.fromkeys(chunk.partition("/")[0] for chunk in text.split("+")))
         if _PLAIN.fullmatch(text):
             return [text]
         if _HOSTS.sub("", text) or re.search(r"\d{19}", text):

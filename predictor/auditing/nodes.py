@@ -11,7 +11,7 @@ import pandas as pd
 from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.table import DAY, iso
 from jobrisk.predictor.auditing.host_lists import expanded
-from jobrisk.predictor.auditing.runs import Log, chance_of_so_many
+from jobrisk.predictor.auditing.runs import Log, UnsupportedError, chance_of_so_many
 
 FALSE_ALARM_CHANCE = 0.02
 """For the whole site, over all nodes and spans."""
@@ -123,6 +123,8 @@ def _stays(log: Log, ignored: Bools) -> tuple[pd.DataFrame, pd.DataFrame]:
     runs = log.runs[~ignored]
     which, lists = pd.factorize(log.jobs["node_list"][runs.index])
     hosts = expanded(lists.tolist())
+    if not any(hosts):
+        raise UnsupportedError("The log's node_list field has no list of nodes that can be read.")
     codes, names = pd.factorize(pd.Series(list(itertools.chain.from_iterable(hosts)), dtype="str"))
     sizes = np.array([*map(len, hosts), 0])
     counts, firsts = sizes[which], (sizes.cumsum() - sizes)[which]

@@ -18,7 +18,7 @@ CAPACITIES = ("nodes", "gpus", "mem_mb")
 _NAMES_FOR_A_PATTERN = 200
 
 
-class MissingFieldError(Exception):
+class UnsupportedError(Exception):
     """The log cannot support a part of the audit."""
 
 
@@ -54,7 +54,7 @@ class Log:
 
     def require(self, *fields: str) -> None:
         if missing := [name for name in fields if self.jobs[name].isna().all()]:
-            raise MissingFieldError(f"The log has no {' or '.join(missing)} field.")
+            raise UnsupportedError(f"The log has no {' or '.join(missing)} field.")
 
     def described(self, rows: "Ints | pd.Index[int]") -> str:
         """The application that some jobs belong to."""

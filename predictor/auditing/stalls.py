@@ -26,7 +26,8 @@ def _of_cluster(jobs: pd.DataFrame) -> list[dict[str, object]]:
     ran = jobs[jobs["start"] < NEVER]
     starts = np.sort(ran["start"].to_numpy())
     shortest = max(SHORTEST_S, FEWEST_STARTS_MISSED * np.ptp(starts) / len(starts)) if len(starts) else NEVER
-    gaps = np.flatnonzero(np.diff(starts) >= shortest)
+    # An export leaves out the jobs that ended before it begins, so until then the machine only looks idle.
+    gaps = np.flatnonzero((np.diff(starts) >= shortest) & (starts[:-1] >= jobs["end"].min()))
     if not len(gaps):
         return []
     start = ran["start"].to_numpy()

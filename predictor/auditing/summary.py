@@ -17,7 +17,7 @@ from jobrisk.predictor.auditing.findings import Finding, findings
 from jobrisk.predictor.auditing.host_lists import folded
 from jobrisk.predictor.auditing.incidents import incidents
 from jobrisk.predictor.auditing.nodes import Nodes
-from jobrisk.predictor.auditing.runs import Log, MissingFieldError
+from jobrisk.predictor.auditing.runs import Log, UnsupportedError
 from jobrisk.predictor.auditing.stalls import stalls
 from jobrisk.predictor.readers.logs import read_history
 from jobrisk.predictor.readers.options import Reading
@@ -47,6 +47,14 @@ class Audit:
         }
         described = {"policy": asdict(self.policy), "findings": list(map(asdict, self.findings))}
         return plain | described | {name: records(table) for name, table in self.tables.items()}
+
+
+def _exclude(suspects: pd.DataFrame) -> str:
+    """Two clusters may each have a node of one name."""
+    if "cluster" not in suspects:
+        return folded(suspects.get("node", ()))
+    lists = suspects.groupby("cluster", dropna=False)["node"].agg(folded)
+    return ", or --exclude=".join(f"{nodes} on {cluster}" for cluster, nodes in lists.items())
 
 
 def audit(
@@ -79,15 +87,16 @@ def audit(
         "incidents": lambda: found_incidents,
         "stalls": lambda: stalls(log),
     }
-    tables = {} if moment is None else {"change": before_and_after(log, moment)}
-    missing = {}
+    if moment is not None:
+        parts["change"] = lambda: before_and_after(log, moment)
+    tables, missing = {}, {}
     for name, compute in parts.items():
         try:
             tables[name] = compute()
-        except MissingFieldError as error:
+        except UnsupportedError as error:
             missing[name] = str(error)
     totals = {str(name): values.sum().item() for name, values in costs.amounts(log.runs).items()}
-    exclude = folded(tables.get("suspect_nodes", pd.DataFrame()).get("node", ()))
+    exclude = _exclude(tables.get("suspect_nodes", pd.DataFrame()))
     return Audit(
         policy=policy,
         span=(iso(log.runs["submit"].min()), iso(log.runs["end"].max())),

@@ -19,17 +19,18 @@ def card(score: Mapping[str, Any], wait_level: float) -> str:
         score.get("user"),
         score["tasks"] > 1 and counted(score["tasks"], "task"),
     ]
-    runtime, wait = "the log records no start times", score.get("wait_note")
+    runtime, wait = "the log records no start times", [score.get("wait_note")]
     if score.get("runtime_s") is not None:
         runtime = f"about {clock(score['runtime_s'])}; {clock(score['runtime_bound_s'])} is enough 95 times in 100"
-    wait = wait or f"at most {clock(score['wait_bound_s'])} more, {round(100 * wait_level)} times in 100"
+    if score["wait_bound_s"] or not wait[0]:
+        wait.insert(0, f"at most {clock(score['wait_bound_s'])} more, {round(100 * wait_level)} times in 100")
     lines = {
         "Job": [", ".join(filter(None, about))],
         "Risk": [percent(score["p_fail"]) + split],
         "Why": score["reasons"],
         "Advice": score["advice"],
         "Runtime": [runtime],
-        "Wait": [wait],
+        "Wait": ["; ".join(filter(None, wait))],
     }
     return "\n".join(
         f"{'' if at else f'{label}:':9}{for_terminal(text)}" for label in lines for at, text in enumerate(lines[label])

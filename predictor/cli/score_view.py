@@ -31,13 +31,16 @@ def show(answer: dict[str, Any], output_format: str, *, compared: bool) -> None:
             click.echo(card(jobs[0], answer["wait_level"]))
         else:
             _show_table(jobs)
+        if compared or len(scores) > 1:
+            for note in dict.fromkeys(each["wait_note"] for each in scores if each["wait_note"]):
+                click.echo(for_terminal(f"Wait: {note}."))
         click.echo(model_age(answer["model_age_s"], answer["history_age_s"]))
 
 
 def _show_csv(scores: list[_Job]) -> None:
     def cell(value: Any) -> Any:
         value = "; ".join(value) if isinstance(value, list) else value
-        return cell_for_spreadsheet(value).replace("\r", "\\r") if isinstance(value, str) else value
+        return for_terminal(cell_for_spreadsheet(value)) if isinstance(value, str) else value
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(scores[0] if scores else [*KEY, *COLUMNS])

@@ -57,7 +57,9 @@ def _details(audit: Audit) -> dict[str, list[Block]]:
         return [Table(frame.drop(columns=hidden, errors="ignore"), caption)]
 
     sections: dict[str, list[Block]] = {}
-    if audit.compare_at:
+    if "change" in audit.missing:
+        sections[f"Before and after {audit.compare_at}"] = table("change")
+    elif audit.compare_at:
         change = audit.tables["change"]
         waits = ["partition", *change.filter(like="wait").columns]
         sections[f"Before and after {audit.compare_at}"] = [
@@ -82,6 +84,7 @@ def _details(audit: Audit) -> dict[str, list[Block]]:
         "Resubmissions": [
             "Each failed job is followed through its application's next submissions, up to three days apart. The log "
             "cannot see an edited script or input, so some possibly transient failures were mended by their users.",
+            "A similar job has another name or directory: it may be a retry, or only the next of a series.",
             *table("resubmissions"),
             *table("loops", "The costliest repeat-failure loops"),
         ],

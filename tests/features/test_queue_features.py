@@ -31,6 +31,11 @@ def test_the_queue_by_hand():
     assert {name: np.expm1(features[name][0]) for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_limit_counts_as_granted_once_its_job_has_started():
+    queue = queue_of(table({"start": 5, "time_limit_s": 60}, {"start": 9, "time_limit_s": 600}, {}))
+    assert [queue.longest_limits(np.array([2]), T0 + now).item() for now in (9, 10)] == [60, 600]
+
+
 def test_a_job_whose_last_record_never_came_leaves_the_queue():
     queue = queue_of(table({"state": "PENDING"}, {"submit": 29 * DAY}))
     features = queue.features_at(np.array([1, 1]), T0 + DAY * np.array([29, 31]))

@@ -26,6 +26,7 @@ def test_memory_is_raised_per_node_to_what_was_enough_or_else_doubled(tmp_path, 
     killed = {"state": "OUT_OF_MEMORY", "nodes": 2, "mem_mb": 4_096}
     predictor = trained_on(tmp_path, {"state": "COMPLETED", "nodes": 2, "mem_mb": enough_mb}, *[killed] * 4)
     assert advice_for(predictor, {"nodes": 2, "mem_mb": 4_096}) == [[f"raise --mem to {advised}"]]
+    assert advice_for(predictor, {"nodes": 2, "mem_mb": 64_000}) == [[]]
 
 
 def test_a_risky_array_is_told_to_try_one_task_however_it_is_listed(tmp_path):
@@ -50,7 +51,11 @@ def test_a_held_job_has_no_wait_bound_and_says_why(tmp_path):
     (script := tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH --hold -J a\n")
     listed = pd.DataFrame({"user": "u", "REASON": ["Priority", "(Dependency)", "launch failed requeued held"]})
     scores = trained_on(tmp_path / "model", {"state": "COMPLETED"}).score([listed, read_request(script)], now=NOW)
-    assert scores["wait_bound_s"].isna().tolist() == scores["wait_note"].notna().tolist() == [False, True, True, True]
+    assert (
+        scores["wait_bound_s"].isna().tolist()
+        == scores["wait_note"].str.startswith("held").tolist()
+        == [False, True, True, True]
+    )
     assert scores["wait_note"][1] == "held (Dependency), so its wait is not the queue's"
 
 
@@ -71,6 +76,7 @@ def test_partitions_are_compared_where_the_account_has_run_such_a_job(tmp_path):
         ["c1", "batch", 50],
     ]
     assert (compared["finish_s"] == compared["wait_bound_s"] + compared["runtime_s"]).all()
+    assert predictor.compare_partitions(job.assign(reason="Dependency"), now=NOW)["finish_s"].isna().all()
     with pytest.raises(JobriskError, match="no partition has run a job of this size"):
         predictor.compare_partitions(job.assign(cpus=128), now=NOW)
 

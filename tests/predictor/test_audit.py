@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from jobrisk.features.table import DAY, HOUR
-from jobrisk.predictor import JobriskError, audit, synthetic_site
+from jobrisk.predictor import audit, synthetic_site
 from jobrisk.predictor.auditing.host_lists import expanded, folded
 from jobrisk.predictor.synthetic_faults import BAD_NODE, with_bad_node, with_incident, with_stall
 from jobrisk.predictor.writers import write_table
@@ -87,8 +87,37 @@ def test_a_planted_transient_share_is_recovered():
     found = audit(table(*(job | {"start": job["submit"], "end": job["submit"] + 36} for job in jobs)))
     planted = pd.Series(fates).value_counts()
     assert found.tables["resubmissions"]["failed"].tolist() == [
-        *(planted["transient"], planted["changed"], 2 * planted["kept"], planted["abandoned"], 0)
+        *(planted["transient"], planted["changed"], 0, 2 * planted["kept"], planted["abandoned"], 0)
     ]
+
+
+def in_turn(*jobs):
+    timed = ({"submit": job["at"], "start": job["at"], "end": job["at"] + 9} | job for job in jobs)
+    return audit(table(*timed, {"user": "last", "submit": 30 * DAY})).tables
+
+
+def test_one_success_answers_one_failure_and_the_next_of_a_series_is_no_retry():
+    array = [{"name": "a", "at": 0, "state": "FAILED"}] * 50 + [{"name": "a", "at": 100, "state": "COMPLETED"}]
+    series = [{"name": "relax_1", "at": 0, "state": "FAILED"}, {"name": "relax_2", "at": 100, "state": "COMPLETED"}]
+    assert in_turn(*array, *series)["resubmissions"]["failed"].tolist() == [1, 0, 1, 0, 49, 0]
+
+
+def test_failures_with_successes_between_them_are_no_loop():
+    states = ["FAILED", "COMPLETED", "COMPLETED"]
+    assert in_turn(*({"name": "a", "at": 100 * n, "state": state} for n in range(5) for state in states))["loops"].empty
+
+
+def test_the_idle_look_before_an_export_begins_is_no_stall(healthy):
+    site = with_stall(healthy)
+    resumed = site["start"][site["start"] != healthy["start"]].min()
+    assert audit(site[site["end"] >= resumed]).tables["stalls"].empty
+
+
+def test_a_suspect_is_named_with_its_cluster(healthy):
+    assert (
+        audit(pd.concat([with_bad_node(healthy), healthy.assign(cluster="other")])).exclude
+        == f"{BAD_NODE} on synthetic"
+    )
 
 
 def test_costs_and_a_loop_by_hand():
@@ -117,14 +146,14 @@ def test_a_changed_mix_of_users_is_not_taken_for_an_effect(effect):
     assert change["adjusted_after_share"] - change["success_before_share"] == pytest.approx(effect, abs=0.03)
 
 
-def test_a_date_outside_the_log_is_an_error(site):
-    with pytest.raises(JobriskError, match="only one side of"):
-        audit(site, compare_at=pd.Timestamp(T0 - DAY, unit="s", tz="UTC"))
+def test_a_date_outside_the_log_is_said_to_be(site):
+    assert "only one side of" in audit(site, compare_at=pd.Timestamp(T0 - DAY, unit="s", tz="UTC")).missing["change"]
 
 
 def test_host_lists():
     lists = ["n1", "n[08-10,2],gpu3", "r[1-2]n[1-2]", "n[1-999999999]", "@all", "n[1-", "n[1-9]!n2"]
     assert expanded(lists) == [["n1"], ["n08", "n09", "n10", "n2", "gpu3"], ["r1n1", "r1n2", "r2n1", "r2n2"], *[[]] * 4]
+    assert expanded(["n3/0*4+n3/1+n4/0-3"]) == [["n3", "n4"]]
     assert folded(["n01", "n02", "gpu3"]) == "gpu3,n[01-02]"
 
 
