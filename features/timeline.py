@@ -81,8 +81,9 @@ class Timeline:
     def site_floor(self, moments: Ints, jobs: int) -> Ints:
         """When the oldest of the site's last so many jobs before each moment ended, or 0 if there were fewer."""
         ends = self.site.ends
-        oldest = ends.before(moments) - jobs
-        return np.asarray(np.where(oldest >= 0, ends.times[np.maximum(oldest, 0)] if len(ends.times) else 0, 0))
+        oldest, floor = ends.before(moments) - jobs, np.zeros(len(moments), dtype=np.int64)
+        floor[oldest >= 0] = ends.times[oldest[oldest >= 0]]
+        return floor
 
     def _retries(self) -> tuple[Bools, Bools]:
         """Jobs submitted when their application's last outcome was a failure, that ended soon after it.

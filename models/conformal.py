@@ -1,4 +1,4 @@
-"""Online conformal correction: by what factor the newest jobs show a wait bound to be too low or too high."""
+"""Online conformal correction: by what factor the newest jobs show a wait bound to be too low."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ RECENT_JOBS = 1_000
 WITHIN_ENDED_JOBS = 5_000
 """With the queue's own look-back, this stays inside the site's."""
 FEWEST_JOBS = 100
-FACTORS = (0.75, 3.0)
-"""Beyond these, one stuck array would set everybody's bound."""
+FACTORS = (1.0, 3.0)
+"""A calm spell says nothing of the next burst, and one stuck array must not set everybody's bound."""
 GRACE_S = 60
 
 

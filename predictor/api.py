@@ -38,7 +38,6 @@ from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.manifest import Manifest
 
-_FEWEST_FOR_A_THREAD = 10_000
 _log = logging.getLogger(__name__)
 
 
@@ -176,10 +175,8 @@ class Predictor:
             places["reason"] = holds(given[pending])[0]
             everything = pd.concat([places, complete(given[~pending])], ignore_index=True)
             scores = self._score(manifest, everything, everything.index < len(places), moment)
-            finish = scores["wait_bound_s"] + scores["runtime_s"]
-            return scores.assign(partition=places["partition"], finish_s=finish).sort_values(
-                "finish_s", ignore_index=True
-            )
+            scores["partition"], scores["finish_s"] = places["partition"], scores["wait_bound_s"] + scores["runtime_s"]
+            return scores.sort_values("finish_s", kind="stable", ignore_index=True)
 
         return self._store.read(compare)
 
@@ -206,15 +203,8 @@ class Predictor:
             return predictions(asked, dict.fromkeys(COLUMNS, ()))
         clusters = cache.load_clusters(self._store.folder, manifest, users)
         queue = Queue(Timeline.of(jobs, settings.policy, settings.clustering, clusters))
-        tasks = asked.assign(tasks=queue.timeline.tasks[rows])
-        siblings = tasks.groupby([tasks["cluster"].fillna(""), "user", "array_id"])["tasks"].transform("sum")
-        array_tasks = siblings.fillna(tasks["tasks"]).to_numpy(dtype=np.int64)
-        scorer, held = Scorer(fit.models, queue, pa.table(jobs[["name", "workdir"]])), holds(given[pending])
-        runner = Runner()
-        size = max(len(rows) // runner.threads + 1, _FEWEST_FOR_A_THREAD)
-        parts = [slice(first, first + size) for first in range(0, len(rows), size)]
-        scored = runner.map(lambda part: scorer.score(rows[part], now, array_tasks[part], held[part]), parts, "Scoring")
-        return predictions(asked, {name: [value for part in scored for value in part[name]] for name in COLUMNS})
+        scorer = Scorer(fit.models, queue, pa.table(jobs[["name", "workdir"]]))
+        return predictions(asked, scorer.score_many(rows, now, asked, holds(given[pending])))
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
         if self._loaded is None or self._loaded[0] != manifest.model_file:

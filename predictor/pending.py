@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from jobrisk.features.arrays import Bools, Ints, combined, hashed
+from jobrisk.features.arrays import Bools, Distinct, Ints, combined, hashed
 from jobrisk.features.labels import FINAL_STATES
 from jobrisk.features.merging import merge_records
 from jobrisk.features.table import AT_SUBMISSION, NEVER, SIZES, complete, identities, in_order, seconds, timestamps
+from jobrisk.features.text_keys import letters, patterns
 from jobrisk.predictor.readers.validation import UNDER_WAY
 
 UNSAID = "(unsaid)"
@@ -60,9 +62,15 @@ class Gaps:
 
 
 def likenesses(said: list[str]) -> list[list[str]]:
-    """What a like job shares with a request, best first: its name, else its directory, else if possible its sizes."""
-    named = [name for name in _TEXTS if name in said][:1]
-    return [named] if named else [[size for size in SIZES if size in said], []]
+    """What a like job shares with a request, best first."""
+    if "name" in said:
+        return [["name"], ["name_key"]]
+    return [["workdir"]] if "workdir" in said else [[size for size in SIZES if size in said], []]
+
+
+def name_keys(names: pa.Array) -> pa.Array:
+    distinct = Distinct(names)
+    return letters(patterns(distinct.texts)).take(pa.array(distinct.places, mask=distinct.places < 0))
 
 
 def among_history(
@@ -87,7 +95,8 @@ def among_history(
     asked = complete(jobs[list(AT_SUBMISSION)].assign(submit=submit, state="PENDING")[pending])
     known = merge_records(history, jobs[~pending & ~unsubmitted])
     # By user too, or naming another user's job would show in the score how that job ended.
-    known = known[~np.isin(*(combined(identities(each), hashed(each["user"])) for each in (known, asked)))]
+    keys = [combined(identities(each), hashed(each["user"])) for each in (known, asked)]
+    known = known[~np.isin(keys[0], keys[1])]
     # Other users' jobs feed only site-wide rates, so their text need not be clustered.
     known = known.assign(**{name: known[name].where(known["user"].isin(asked["user"])) for name in _TEXTS})
     table = in_order(pd.concat([asked, known], ignore_index=True))
@@ -100,6 +109,7 @@ def _filled_in(jobs: pd.DataFrame, past: pd.DataFrame, gaps: Gaps, said: list[st
         return jobs
     jobs = complete(jobs.assign(**{name: value for name, value in gaps.usual.items() if name in unsaid}))
     past = past[past["user"].isin(jobs["user"])]
+    jobs, past = (each.assign(name_key=pd.array(name_keys(pa.array(each["name"])), "str")) for each in (jobs, past))
     for alike in reversed([["job_id", "submit"], *likenesses(said)]):
         keys = ["user", *alike]
         latest = past.drop_duplicates(keys, keep="last")[[*keys, *unsaid]]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from jobrisk.features.arrays import Ints
@@ -10,11 +11,13 @@ from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import HOUR
 from jobrisk.models.examples import Cases
 from jobrisk.models.fitted import Models, Predicted
+from jobrisk.models.runner import Runner
 from jobrisk.predictor.advice import advice
 from jobrisk.predictor.evidence import gather
 from jobrisk.predictor.reasons import LOW_RISK, reasons
 from jobrisk.predictor.score_columns import COLUMNS
 
+_FEWEST_FOR_A_THREAD = 10_000
 _WAIT_NOTES = {"no waits": "the log records no waits", "BMBP": "few waits are on record, so the bound is rough"}
 
 
@@ -22,6 +25,19 @@ class Scorer:
     def __init__(self, models: Models, queue: Queue, texts: pa.Table) -> None:
         """`texts` has the `name` and `workdir` of the jobs in `queue.asked`."""
         self._models, self._queue, self._texts = models, queue, texts
+
+    def score_many(self, rows: Ints, now: int, jobs: pd.DataFrame, holds: list[str]) -> dict[str, list[Any]]:
+        """`jobs` has the same rows as a job table."""
+        jobs = jobs.assign(tasks=self._queue.asked.tasks[rows])
+        siblings = jobs.groupby([jobs["cluster"].fillna(""), "user", "array_id"])["tasks"].transform("sum")
+        array_tasks, runner = siblings.fillna(jobs["tasks"]).to_numpy(dtype=np.int64), Runner()
+
+        def score_part(part: slice) -> dict[str, list[Any]]:
+            return self.score(rows[part], now, array_tasks[part], holds[part])
+
+        size = max(len(rows) // runner.threads + 1, _FEWEST_FOR_A_THREAD)
+        parts = runner.map(score_part, [slice(first, first + size) for first in range(0, len(rows), size)], "Scoring")
+        return {name: [value for part in parts for value in part[name]] for name in COLUMNS}
 
     def score(self, rows: Ints, now: int, array_tasks: Ints, holds: list[str]) -> dict[str, list[Any]]:
         """`array_tasks` counts each job's waiting siblings too. `holds` says what keeps each from the queue."""

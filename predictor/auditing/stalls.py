@@ -53,7 +53,10 @@ def _of_cluster(jobs: pd.DataFrame) -> list[dict[str, object]]:
         users = _Load(stays["submit"].to_numpy(), stays["left"].to_numpy(), np.ones(len(stays))).at(moments)
         if STEP_S * len(moments := moments[stalled & (users >= FEWEST_USERS)]) >= shortest:
             began, ended = moments[0], min(moments[-1] + STEP_S, last)
-            idle = np.sum(capacity["cpus"] - loads["cpus"].at(moments)) * STEP_S / HOUR
+            # Idle cores are a loss only as far as the waiting jobs could have used them.
+            wanted = _Load(waiting["submit"].to_numpy(), waiting["left"].to_numpy(), waiting["cpus"].to_numpy())
+            usable = np.minimum(capacity["cpus"] - loads["cpus"].at(moments), wanted.at(moments))
+            idle = min(usable.sum() * STEP_S / HOUR, waiting["core_hours"].sum())
             when = {"from": iso(began), "to": iso(ended), "hours": (ended - began) / HOUR}
             found.append(
                 when | {"users_waiting": int(users.max()), "jobs_waiting": len(waiting), "idle_core_hours": idle}

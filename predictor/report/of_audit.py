@@ -21,10 +21,10 @@ def audit_document(audit: Audit) -> Document:
     if totals["core_hours"]:
         share = percent(totals["failed_core_hours"] / totals["core_hours"])
         lead += (
-            f", and used {share} of the core-hours: {totals['failed_core_hours']:,.0f} of {totals['core_hours']:,.0f}"
+            f", and used {share} of the core-hours ({totals['failed_core_hours']:,.0f} of {totals['core_hours']:,.0f})"
         )
     if totals["gpu_hours"]:
-        lead += f", and {percent(totals['failed_gpu_hours'] / totals['gpu_hours'])} of the GPU-hours"
+        lead += f" and {percent(totals['failed_gpu_hours'] / totals['gpu_hours'])} of the GPU-hours"
     facts = [
         f"{counted(totals['jobs'], 'finished job')} from {audit.span[0][:10]} to {audit.span[1][:10]}. Times are UTC. "
         f"{totals['other_jobs']:,} more were cancelled, unfinished or otherwise neither.",

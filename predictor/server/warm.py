@@ -14,7 +14,7 @@ from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import NEVER, iso
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.conformal import checkpoints
-from jobrisk.predictor.pending import REQUEST, Gaps, hold_in, likenesses
+from jobrisk.predictor.pending import REQUEST, Gaps, hold_in, likenesses, name_keys
 from jobrisk.predictor.scoring import Scorer
 from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import Store
@@ -38,6 +38,7 @@ class WarmStore:
         self._queue = Queue(Timeline(arrays(shared), keep_streams=True), keep_streams=True)
         jobs = history.context(history.users(since), since, NEVER).sort_values("user", kind="stable", ignore_index=True)
         self._jobs, self._requests = arrays(jobs), pa.table(jobs[list(REQUEST)]).combine_chunks()
+        self._requests = self._requests.append_column("name_key", name_keys(self._requests["name"]))
         firsts = jobs["user"].drop_duplicates()
         self._rows_of = dict(zip(firsts, map(slice, firsts.index, [*firsts.index[1:], len(jobs)]), strict=True))
         # So that the first request finds the shared streams laid out.
@@ -65,6 +66,8 @@ class WarmStore:
         said = {name: value for name, value in request.items() if name not in self._gaps.unrecorded}
         job = dict.fromkeys(REQUEST) | self._gaps.usual | said
         for alike in likenesses(list(said)):
+            if alike == ["name_key"]:
+                said["name_key"] = name_keys(pa.array([said["name"]], pa.large_string()))[0].as_py()
             same = np.ones(len(own), dtype=bool)
             for name in alike:
                 equal = own[name].is_null() if said[name] is None else pc.equal(own[name], said[name]).fill_null(False)

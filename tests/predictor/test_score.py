@@ -176,3 +176,10 @@ def test_naming_another_users_job_does_not_take_it_out_of_the_history(tmp_path):
     predictor = Predictor.train(table({"user": "alice", "start": 1, "end": 2, "state": "FAILED"}), tmp_path)
     guesses = (table({"user": "bob", "job_id": job_id})[["job_id", "user", "submit"]] for job_id in ("1", "2"))
     assert len({predictor.score(guess)["p_fail"].item() for guess in guesses}) == 1
+
+
+def test_the_next_name_of_a_series_is_in_that_series_directory(tmp_path):
+    failed = ({"submit": n, "start": n, "end": n + 1, "name": f"relax_{n}", "workdir": "/p"} for n in range(5))
+    predictor = Predictor.train(table(*(job | {"state": "FAILED"} for job in failed)), tmp_path)
+    (reasons,) = predictor.score(pd.DataFrame({"user": ["u"], "name": "relax_9"}))["reasons"]
+    assert reasons[0].startswith("5 of your last 5 jobs like this one (named relax_* in /p) failed")
