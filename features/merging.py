@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Bools
-from jobrisk.features.table import AT_SUBMISSION, KEY, LATER, NEVER, identities, in_order, seconds
+from jobrisk.features.table import AT_SUBMISSION, KEY, LATER, NEVER, identities, in_order, new_order, seconds
 from jobrisk.features.task_ranges import ranges_in, task_count, written
 
+EARLIER_RUN = "@"
+"""Between the id and the start of a run that a later one shares its key with."""
 _MOST_TASKS = 4_000_001  # Slurm's largest array
 
 
@@ -18,7 +20,17 @@ def merge_records(*tables: pd.DataFrame) -> pd.DataFrame:
     The request is the first seen, since accounting overwrites it later. The outcome is that of the
     most final record: ended beats running, which beats pending, and of equals the last seen wins.
     """
-    records = in_order(_with_clusters_filled_in(pd.concat(tables, ignore_index=True))).reset_index(drop=True)
+    return merge_and_empty(list(tables))
+
+
+def merge_and_empty(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """`merge_records` for a whole log: each column is let go once it is sorted, so the log is never held twice."""
+    records = _with_clusters_filled_in(pd.concat(tables, ignore_index=True))
+    tables.clear()
+    if (order := new_order(records)) is not None:
+        records = pd.DataFrame(
+            {name: records.pop(name).array.take(order) for name in records.columns.tolist()}, copy=False
+        )
     same_as_previous = _same_attempt_as_previous(records)
     if same_as_previous.any():
         repeated = same_as_previous | np.roll(same_as_previous, -1)
@@ -33,7 +45,7 @@ def _earlier_runs(records: pd.DataFrame, first: Bools) -> "pd.Series[str]":
     """New ids for runs that ended before another run with the same key began."""
     last_start = records["start"].groupby(first.cumsum()).transform("max")
     earlier = records[(records["end"] <= last_start) & (records["start"] < last_start)]
-    return earlier["job_id"] + "@" + pd.Series(seconds(earlier["start"]), earlier.index).astype("str")
+    return earlier["job_id"] + EARLIER_RUN + pd.Series(seconds(earlier["start"]), earlier.index).astype("str")
 
 
 def _same_attempt_as_previous(records: pd.DataFrame) -> Bools:

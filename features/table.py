@@ -82,6 +82,12 @@ def identities(jobs: pd.DataFrame) -> Hashes:
 
 def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
     """Jobs by submission, then id: one order, however the records arrived. The index moves with them."""
+    order = new_order(jobs)
+    return jobs if order is None else jobs.take(order)
+
+
+def new_order(jobs: pd.DataFrame) -> Ints | None:
+    """The places that `in_order` takes, or None if the jobs are in order already."""
     submit = seconds(jobs["submit"])
     order = np.argsort(submit, kind="stable")
     submit, ids = submit[order], jobs["job_id"].array.take(order)
@@ -92,7 +98,7 @@ def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
     cluster = jobs["cluster"].array.take(order[mixed])
     keys = pa.table({"submit": submit[mixed], "digits": digits[mixed], "job_id": ids[mixed], "cluster": cluster})
     order[mixed] = order[mixed][pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
-    return jobs if (order[1:] > order[:-1]).all() else jobs.take(order)
+    return None if (order[1:] > order[:-1]).all() else order
 
 
 def as_of(jobs: pd.DataFrame, moment: int) -> pd.DataFrame:

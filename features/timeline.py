@@ -30,7 +30,8 @@ class Timeline:
         self.end: Ints = columns["end"]
         self.identity, self.cluster, self.tasks = columns["identity"], columns["cluster"], columns["tasks"]
         self.in_array, self.exit_code = columns["in_array"], columns["exit_code"]
-        self.label, self.kind = columns["label"], columns["kind"]
+        self.label: Floats = columns["label"]
+        self.kind = columns["kind"]
         self.size: dict[str, Floats] = {name: columns[name] for name in SIZES}
         self.log_size: dict[str, Floats] = {name: np.log1p(size) for name, size in self.size.items()}
 

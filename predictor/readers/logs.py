@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.merging import merge_records
+from jobrisk.features.merging import merge_and_empty
 from jobrisk.features.table import DTYPES, complete
 from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import columns, formats
@@ -44,7 +44,7 @@ def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -
     run.tally.refuse_if_mostly_bad()
     tables = run.tables or [complete(pd.DataFrame())]
     if history:
-        jobs = merge_records(*tables)
+        jobs = merge_and_empty(tables)
         jobs = jobs if jobs["start_unknown"].any() else jobs.drop(columns="start_unknown")
     else:
         jobs = pd.concat(tables, ignore_index=not isinstance(logs, pd.DataFrame))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import pandas as pd
 import pyarrow as pa
 
+from jobrisk.features.merging import EARLIER_RUN
 from jobrisk.features.table import REQUIRED
 
 Row: TypeAlias = dict[str, str | None]
@@ -82,4 +83,4 @@ def task_id(job: str, task: object) -> Row:
 
 def as_earlier_run(row: Row) -> Row:
     """Outside Slurm, a rerun keeps its submission time, so the run before it needs an id of its own."""
-    return row | {"job_id": f"{row['job_id']}@{row['start']}"}
+    return row | {"job_id": f"{row['job_id']}{EARLIER_RUN}{row['start']}"}
