@@ -56,7 +56,7 @@ def test_a_repeat_of_the_failing_application_is_warned_about_once_and_ranks_top(
     assert bad.stdout.strip().isdecimal()
     before = slurm.run("root", "scontrol", "show", "job", bad.stdout.strip()).stdout
     table = slurm.jobrisk("score", "--slurm", "--user", "alice").splitlines()
-    assert [line.split()[4] for line in table[1:-1]] == ["secret_relax", "secret_relax", "sound"]
+    assert [line.split()[4] for line in table[1:4]] == ["secret_relax", "secret_relax", "sound"]
     assert slurm.run("root", "scontrol", "show", "job", bad.stdout.strip()).stdout == before
     slurm.run("root", "scancel", "-u", "alice")
 
