@@ -12,7 +12,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from speed import JOBRISK, timed
+from benchmark import JOBRISK, timed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import log_writers

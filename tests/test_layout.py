@@ -1,3 +1,4 @@
+import importlib
 import re
 from pathlib import Path
 
@@ -17,3 +18,8 @@ ROOT = Path(__file__).parents[1]
 def test_imports_go_one_way(folder, allowed):
     source = "".join(path.read_text() for path in (ROOT / folder).rglob("*.py"))
     assert set(re.findall(r"(?:from|import) jobrisk(?:\.| import )(\w+)", source)) == allowed
+
+
+@pytest.mark.parametrize("script", sorted(path.stem for path in (ROOT / "experiments").glob("*.py")))
+def test_each_experiment_imports_and_says_what_it_is(script):
+    assert importlib.import_module(script).__doc__

@@ -13,7 +13,6 @@ import click
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.task_ranges import ranges_in
-from jobrisk.predictor.live.commands import squeue
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.script import read_script
 
@@ -47,6 +46,7 @@ def _names(wanted: str, job_id: str) -> bool:
 
 def ask_store(folder: Path, question: Question) -> dict[str, Any]:
     from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.live.commands import squeue
     from jobrisk.predictor.live.records import listed
     from jobrisk.predictor.readers.logs import read_jobs
     from jobrisk.predictor.readers.request import read_request
@@ -83,6 +83,8 @@ def ask_server(socket: Path, question: Question) -> dict[str, Any]:
     if question.now or any(question.reading.values()) or (listed and question.compare_partitions):
         raise click.UsageError("--now, the reading options, and comparing a listed job need --model, not --socket")
     if question.slurm:
+        from jobrisk.predictor.live.commands import squeue
+
         whose = question.options.get("user", os.geteuid())
         rows = squeue("--states=PENDING", *[f"--user={whose}"] * (whose != 0))
         answer = ask(socket, "/queue", json.dumps(rows).encode())

@@ -1,6 +1,5 @@
 """`jobrisk demo`."""
 
-import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -18,6 +17,8 @@ _QUEUE_SHOWN = 12
 @click.pass_context
 def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> None:
     """Train, score, evaluate and audit on a made-up cluster."""
+    import tempfile
+
     from jobrisk.features.table import AT_SUBMISSION, as_of, iso, seconds
     from jobrisk.predictor.cli.audit import audit
     from jobrisk.predictor.cli.evaluate import evaluate

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import functools
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -115,6 +114,8 @@ def _with_options(command: Command, options: list[Any]) -> Command:
 
 
 def settings_from(options: dict[str, Any]) -> "Settings":
+    import tomllib
+
     from jobrisk.features.labels import LabelPolicy
     from jobrisk.models.settings import Settings
 

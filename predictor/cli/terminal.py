@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
-from rich.cells import cell_len
 
 from jobrisk.predictor import wording
 
@@ -38,6 +37,8 @@ def print_table(table: "pd.DataFrame") -> None:
 
 def print_columns(columns: Mapping[str, list[Any]], shapes: Mapping[str, str] = {}) -> None:
     """Numbers to the right, text to the left. Nothing is cut or wrapped, so the output can be searched."""
+    from rich.cells import cell_len
+
     padded = []
     for name, values in columns.items():
         texts, numbers = wording.cells(values, shapes.get(name, ""))
