@@ -83,11 +83,9 @@ def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[s
         parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
         if users is None:
             table = parquet.read(columns)
-        elif groups := _row_groups(parquet, users):
-            table = parquet.read_row_groups(groups, columns)
-            table = table.filter(pc.is_in(table["user"], pa.array(users, table["user"].type)))
         else:
-            table = parquet.read_row_groups([], columns)
+            table = _read_groups(parquet, _row_groups(parquet, users), columns)
+            table = table.filter(pc.is_in(table["user"], pa.array(users, table["user"].type)))
         return _frame(table)
 
 
@@ -97,8 +95,15 @@ def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:
         parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
         column, groups = parquet.schema_arrow.get_field_index("end"), range(parquet.num_row_groups)
         wanted = [group for group in groups if parquet.metadata.row_group(group).column(column).statistics.null_count]
-        table = parquet.read_row_groups(wanted, columns)
+        table = _read_groups(parquet, wanted, columns)
         return _frame(table.filter(pc.is_null(table["end"])))
+
+
+def _read_groups(parquet: pyarrow.parquet.ParquetFile, groups: list[int], columns: list[str] | None) -> pa.Table:
+    """Older versions of pyarrow refuse an empty list of row groups."""
+    if groups:
+        return parquet.read_row_groups(groups, columns)
+    return parquet.schema_arrow.empty_table().select(columns or parquet.schema_arrow.names)
 
 
 def _frame(table: pa.Table) -> pd.DataFrame:
