@@ -136,7 +136,9 @@ class Service:
         if request.content_length is None:
             raise web.HTTPLengthRequired
         if request.content_length > most_bytes:
-            raise web.HTTPRequestEntityTooLarge(most_bytes, text=f"a request may hold at most {most_bytes:,} bytes")
+            raise web.HTTPRequestEntityTooLarge(
+                most_bytes, request.content_length, text=f"a request may hold at most {most_bytes:,} bytes"
+            )
         return caller
 
     def _charge(self, caller: "_Caller", cost: int) -> None:
