@@ -114,6 +114,7 @@ class Header:
             ours, unit = _UNITS[name]
             columns[ours] = converted(columns.pop(name), partial(_BARE_NUMBER.sub, rf"\1{unit}"))
         raw = RawLog(pd.DataFrame(columns, index), field_names, header=self.source, hint=_TABLE_HINT)
+        raw.last_column = next((ours for ours, at in self.positions.items() if at == len(self.names) - 1), "")
         if self.is_squeue:
             raw.columns = raw.columns.assign(**{name: None for name in ("start", "end") if name not in columns})
             raw.field_names, raw.hint = slurm.SQUEUE_FIELDS | field_names, f"Export with: {slurm.SQUEUE_COMMAND}"

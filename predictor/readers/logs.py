@@ -51,7 +51,7 @@ def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -
         run.given.discard("start_unknown")
         run.given.update(["start_unknown"] if (jobs["start_unknown"] & jobs["end"].notna()).any() else [])
         jobs = jobs[[name for name in (*DTYPES, "reason") if name in run.given]]
-    if not isinstance(logs, pd.DataFrame) or run.tally.rejected or run.tally.zones:
+    if not isinstance(logs, pd.DataFrame) or run.tally.rejected or run.tally.zones or run.tally.notes:
         run.tally.report(kept=len(jobs))
     return jobs
 
@@ -98,6 +98,7 @@ class _Run:
             self.given.update(raw.columns.columns)
             self.tally.valid += len(jobs)
             self.tally.skipped += raw.skipped
+            self.tally.notes |= dict.fromkeys(raw.notes)
             self.tally.reject(source, unit, rejections)
             last_rejected += [rejection.lines[-1] for rejection in rejections]
         self.tally.zones.update([clock.zone_used] if clock.zone_used else [])

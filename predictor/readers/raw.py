@@ -13,6 +13,8 @@ from jobrisk.features.table import REQUIRED
 
 Row: TypeAlias = dict[str, str | None]
 Record = TypeVar("Record")
+NOTE = "note"
+"""A row's key for a sentence about what was assumed in reading it."""
 _BATCH_ROWS = 30_000
 
 
@@ -37,6 +39,10 @@ class RawLog:
     header: str = ""
     hint: str = ""
     """Where the header is, and what to do about a column that it lacks."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences about what was assumed or left unread. A run says each once."""
+    last_column: str = ""
+    """Our name for the column that ends each line, which is the one that a half-written line cuts short."""
 
     def reject(self, lines: Iterable[object], reason: str) -> None:
         if lines := list(lines):
@@ -54,6 +60,8 @@ def in_batches(
         lines = pd.Index([line for line, row in batch if row], dtype="int64")
         texts = pa.array(rows, pa.struct(dict.fromkeys(sorted(names), pa.large_string())))
         raw = RawLog(pa.Table.from_struct_array(texts).to_pandas().set_axis(lines))
+        if NOTE in names:
+            raw.notes = raw.columns.pop(NOTE).dropna().unique().tolist()
         raw.skipped = sum(row is None for _, row in batch)
         raw.reject((line for line, row in batch if row == {}), f"is not a whole, unambiguous {kind} record")
         yield raw

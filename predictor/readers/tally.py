@@ -35,6 +35,7 @@ class Tally:
     skipped: int = 0
     half_written: int = 0
     zones: set[str] = field(default_factory=set)
+    notes: dict[str, None] = field(default_factory=dict)
     _reasons: dict[tuple[str, str], _Reason] = field(default_factory=dict)
 
     @property
@@ -64,5 +65,7 @@ class Tally:
             _log.warning(f"Rejected {reason}")
         if unshown := sum(reason.count for reason in reasons[_REASONS_SHOWN:]):
             _log.warning(f"Rejected {unshown:,} more rows, in other files or for other reasons.")
+        for note in self.notes:
+            _log.warning(note)
         for zone in self.zones:
             _log.info(f"Times without a zone were read as {zone}.")

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.errors import JobriskError
@@ -25,6 +27,7 @@ _TIMES = ("submit", "start", "end")
 _VERBATIM = ("name", "workdir", "command")
 # A spreadsheet may write these as 7.0 or 1,007.
 _IDS = ("job_id", "array_id", "user")
+_NULLS = pa.array(["", "NULL", "\\N"], pa.large_string())
 _PARSERS: dict[str, tuple[Callable[[str], object], str]] = {
     "nodes": (values.count, "a whole number"),
     "cpus": (values.count, "a whole number"),
@@ -60,6 +63,15 @@ def validate(
     return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]
 
 
+def clean_text(name: str, text: pa.Array) -> pa.Array:
+    """A text column as the job table holds it: without padding, and missing where it is blank."""
+    text = pc.ascii_trim(text, " ") if name in _VERBATIM else pc.utf8_trim_whitespace(text)
+    if name in _IDS and any(pc.any(pc.match_substring(text, mark)).as_py() for mark in ".,"):
+        text = pc.replace_substring_regex(text, r"^(\d+)[.,]0{1,2}$|^(\d{1,3})(?:,(\d{3}))?,(\d{3})$", r"\1\2\3\4")
+    blank = pc.equal(pc.binary_length(text), 0) if name in _VERBATIM else pc.is_in(text, _NULLS)
+    return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
+
+
 class _Check:
     """Parses a raw log's columns, and notes the rows that fail. A row is rejected for its first fault."""
 
@@ -87,17 +99,12 @@ class _Check:
             return self._parsed(column, name)
         # convert_dtypes turns the 7.0 of a numeric id column with gaps back into 7.
         text = (column.convert_dtypes() if column.dtype.kind == "f" else column).astype("str")
-        text = text.str.strip(" " if name in _VERBATIM else None)
-        length = numbers(text.str.len())
-        if (too_long := np.flatnonzero(length > MOST_FIELD_CHARACTERS)).size:
+        if (too_long := np.flatnonzero(numbers(text.str.len()) > MOST_FIELD_CHARACTERS)).size:
             where = f"{self.place} {self.raw.columns.index[too_long[0]]}"
             raise JobriskError(
                 f"{where}: field {name} is longer than the limit of {MOST_FIELD_CHARACTERS:,} characters"
             )
-        if name in _IDS and any(text.str.contains(mark, regex=False).any() for mark in ".,"):
-            text = text.str.replace(r"^(\d+)[.,]0{1,2}$|^(\d{1,3})(?:,(\d{3}))?,(\d{3})$", r"\1\2\3\4", regex=True)
-        blank = (length == 0) if name in _VERBATIM else (length == 0) | text.isin(["NULL", "\\N"]).to_numpy()
-        return text.mask(blank) if blank.any() else text
+        return pd.Series(clean_text(name, pa.array(text)), dtype="str")
 
     def _parsed(self, column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
         """Such columns have few distinct values, so each is parsed once."""

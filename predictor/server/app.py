@@ -22,9 +22,9 @@ from jobrisk.predictor.live.records import listed
 from jobrisk.predictor.pending import is_pending
 from jobrisk.predictor.readers.logs import read_jobs
 from jobrisk.predictor.readers.request import Submission
-from jobrisk.predictor.server import warning
-from jobrisk.predictor.server.limits import CoolDown, RateLimit
+from jobrisk.predictor.server.limits import RateLimit
 from jobrisk.predictor.server.warm import WarmStore
+from jobrisk.predictor.server.warning import Warner
 from jobrisk.predictor.store.folder import Store
 from jobrisk.predictor.writers import records
 
@@ -40,7 +40,7 @@ class Service:
     def __init__(self, folder: Path) -> None:
         self._store, self._predictor = Store(folder), Predictor(folder)
         self._warm, self._problem = self._load(), ""
-        self._limit, self._risk_warnings, self._folder_warnings = RateLimit(), CoolDown(), CoolDown()
+        self._limit, self._warner = RateLimit(), Warner()
         self._slow_work = ThreadPoolExecutor(1)
 
     def _load(self) -> WarmStore:
@@ -116,19 +116,11 @@ class Service:
     async def _warn(self, request: web.Request) -> web.Response:
         caller = self._admit(request, MOST_REQUEST_BYTES)
         form = {name: str(value) for name, value in (await request.post()).items()}
-        lines, clock, cool_down_s = [], time.monotonic(), float(form["cool_down_s"])
-        if form["missing"] and self._folder_warnings.is_over(caller.uid, cool_down_s, clock):
-            self._folder_warnings.begin(caller.uid, clock)
-            lines.append(
-                f"the {form['missing']} directory {form[form['missing']]} does not exist, so this job may fail at once."
-            )
-        if self._risk_warnings.is_over(caller.uid, cool_down_s, clock):
-            job = _checked(warning.submission(form, caller.name))[0]
-            score = self._warm.score({"job_id": "1"} | job, int(time.time()))
-            if score["p_fail"] >= float(form["threshold"]):
-                self._risk_warnings.begin(caller.uid, clock)
-                lines += warning.risk_lines(score)
-        return web.Response(text=warning.answer(lines))
+
+        def score(submission: Submission) -> dict[str, Any]:
+            return self._warm.score({"job_id": "1"} | _checked(submission)[0], int(time.time()))
+
+        return web.Response(text=self._warner.answer(form, caller.uid, caller.name, score))
 
     def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> "_Caller":
         caller = _Caller(request)

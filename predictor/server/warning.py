@@ -1,18 +1,43 @@
 """What the submission hook sends, and the lines that it prints."""
 
 import json
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
 from jobrisk.predictor.readers import sbatch
 from jobrisk.predictor.readers.request import Submission
 from jobrisk.predictor.safe_text import for_terminal
+from jobrisk.predictor.server.limits import CoolDown
 from jobrisk.predictor.wording import percent
 
 HEADER = "jobrisk-warning-1"
 """The hook prints nothing that does not begin with this line."""
 _LONGEST_LINE = 400
+
+
+class Warner:
+    """Answers the hook, and remembers whom it has warned."""
+
+    def __init__(self) -> None:
+        self._risk_warnings, self._folder_warnings = CoolDown(), CoolDown()
+
+    def answer(
+        self, form: Mapping[str, str], uid: int, user: str, score_of: Callable[[Submission], Mapping[str, Any]]
+    ) -> str:
+        lines, clock, cool_down_s = [], time.monotonic(), float(form["cool_down_s"])
+        if form["missing"] and self._folder_warnings.is_over(uid, cool_down_s, clock):
+            self._folder_warnings.begin(uid, clock)
+            lines.append(
+                f"the {form['missing']} directory {form[form['missing']]} does not exist, so this job may fail at once."
+            )
+        if self._risk_warnings.is_over(uid, cool_down_s, clock):
+            score = score_of(submission(form, user))
+            if score["p_fail"] >= float(form["threshold"]):
+                self._risk_warnings.begin(uid, clock)
+                lines += risk_lines(score)
+        return answer(lines)
 
 
 def submission(form: Mapping[str, str], user: str) -> Submission:
