@@ -1,6 +1,7 @@
 """Running sacct and squeue: no shell, no settings of the caller's, and a time-out."""
 
 import os
+import re
 import subprocess
 from typing import TypeAlias
 
@@ -14,9 +15,15 @@ SACCT_FORMAT = (
     "JobID,Cluster,User,Account,Partition,QOS,JobName,Submit,Start,End,"
     "State,ExitCode,ReqNodes,ReqCPUS,ReqMem,ReqTRES,Timelimit,NodeList,WorkDir"
 )
-_SQUEUE_FORMAT = (
+SQUEUE_FORMAT = (
     "JobArrayID,Cluster,UserName,Account,Partition,QOS,Name,State,SubmitTime,StartTime,TimeLimit,tres-alloc,"
-    "Reason,WorkDir"
+    "NumTasks,Sockets,tres-per-job,tres-per-node,tres-per-task,tres-per-socket,Reason,WorkDir"
+)
+_FAILED_QUERY = re.compile(
+    r"too wide|problem talking|connection|unable to (?:contact|connect)|timed out|denied|slurm_load|unpack|fatal:", re.I
+)
+_ABOUT_CONFIGURATION = re.compile(
+    r"ignor|deprecat|obsolete|defunct|no longer|more than once|\.conf\b|configur|pars(?:e|ing)|NodeNames?=", re.I
 )
 # What a command needs to find its cluster and its libraries.
 _KEPT = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
@@ -30,7 +37,7 @@ def sacct(*selection: str) -> Rows:
 
 def squeue(*selection: str) -> Rows:
     mark = _fresh_mark()
-    fields = ",".join(f"{field}:{mark}" for field in _SQUEUE_FORMAT.split(","))
+    fields = ",".join(f"{field}:{mark}" for field in SQUEUE_FORMAT.split(","))
     return _rows(_run("squeue", "--all", f"--Format={fields}", *selection), mark)
 
 
@@ -40,7 +47,7 @@ def _fresh_mark() -> str:
 
 
 def _rows(output: bytes, mark: str) -> Rows:
-    text = output.decode(errors="replace")
+    text = output.decode(errors="backslashreplace")
     width, (*cells, rest) = text.partition("\n")[0].count(mark), text.split(mark)
     if not width or len(cells) % width or rest.strip():
         raise JobriskError(f"Slurm's output is cut short, or is not what was asked for: {text[:80]!r}")
@@ -57,8 +64,20 @@ def _run(program: str, *arguments: str) -> bytes:
         raise JobriskError(f"{program} cannot be run: {error.strerror}. Is Slurm on this machine's PATH?") from error
     except subprocess.TimeoutExpired as error:
         raise JobriskError(f"{program} gave no answer in {TIMEOUT_S} s") from error
-    complaint = " ".join(done.stderr.decode(errors="replace").split())
-    # Before 23.11.4, some failed queries exit with 0.
-    if done.returncode or "error" in complaint.lower() or not done.stdout.strip():
-        raise JobriskError(f"{program} failed (status {done.returncode}): {complaint[:500] or 'it printed nothing'}")
+    said = [" ".join(line.split()) for line in done.stderr.decode(errors="replace").splitlines()]
+    has_jobs = b"\n" in done.stdout.strip()
+    failures = [line for line in said if _is_failure(line, has_jobs)]
+    if done.returncode or failures or not done.stdout.strip():
+        complaint = " ".join(failures or said[-3:])[:500] or "it printed nothing"
+        raise JobriskError(f"{program} failed (status {done.returncode}): {complaint}")
     return done.stdout
+
+
+def _is_failure(line: str, has_jobs: bool) -> bool:
+    """Before 23.11.4, a failed query may exit with 0 and print a header, just like a day without jobs.
+
+    But every command also calls it an error when the configuration has a setting that it passes over.
+    """
+    if not re.search("error|fatal|too wide", line, re.I):
+        return False
+    return bool(_FAILED_QUERY.search(line)) or not (has_jobs or _ABOUT_CONFIGURATION.search(line))
