@@ -14,7 +14,10 @@ _FEWEST_TASKS = 3
 _USUALLY = 0.75
 _EXIT_CODES = {
     126: "exit code 126 usually means that a command could not be run: check its permissions",
-    127: "exit code 127 usually means that a command was not found: check the modules and PATH",
+    127: (
+        "exit code 127 is usually a command that was not found (check the modules and PATH), "
+        "but sacct before Slurm 25.11 also shows 255 as 127"
+    ),
 }
 
 

@@ -15,8 +15,10 @@ _MEANINGS = {
     0: "none given",
     1: "general error",
     2: "wrong usage, or a missing file",
-    126: "command cannot be run",
-    127: "command not found",
+    # Before Slurm 25.11, sacct's text takes 128 off a code from 128 up.
+    **{code: f"the program's own, or {code + 128} from an older sacct" for code in (6, 7, 9, 11, 15)},
+    126: "command cannot be run, or 254 from an older sacct",
+    127: "command not found, or 255 from an older sacct",
     134: "signal 6, aborted",
     137: "signal 9, killed: often for memory",
     139: "signal 11, segmentation fault",

@@ -23,9 +23,9 @@ _KIND_ACTIONS = {
     "node_fail": ("Nodes fail under jobs", "Check the hardware logs, and let such jobs be requeued."),
 }
 _CODE_ACTIONS = {
-    127: "Look for a module or path that was removed or renamed.",
+    127: "Read the output of a few. If a command was not found, look for a module or path that was removed or renamed.",
     137: "Have these users ask for more memory, and enforce memory by cgroup so that the log says so.",
-    181: "Switch on the submission hook, which warns of a missing output directory.",
+    181: "Have these users check that the directory of their output file exists, and that they may write there.",
 }
 
 

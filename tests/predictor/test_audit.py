@@ -130,7 +130,9 @@ def test_costs_and_a_loop_by_hand():
         **{"jobs": 5, "failed": 4, "other_jobs": 1, "core_hours": 40, "gpu_hours": 10},
         **{"failed_core_hours": 32, "failed_gpu_hours": 8},
     }
-    assert result.tables["by_exit_code"].to_numpy().tolist() == [[127, "command not found", 3, 24, 6, 0]]
+    assert result.tables["by_exit_code"].to_numpy().tolist() == [
+        [127, "command not found, or 255 from an older sacct", 3, 24, 6, 0]
+    ]
     assert result.tables["loops"][["tries", "failed_core_hours", "then"]].to_numpy().tolist() == [[4, 32, "succeeded"]]
 
 
