@@ -14,6 +14,8 @@ TIME_OF_DAY = (
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _EITHER_ORDER = re.compile(r"(\d{1,2})[/-](\d{1,2})[/-](\d{4}|\d\d)")
+_SHORT_YEAR = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d\d?)|(\d\d)[ /-]([A-Za-z]{3,9})[ /-](\d\d)")
+_ZONE = re.compile(r"\b(?!OCT\b|SAT\b|SEPT\b)(?:[A-Z]{1,4}T|ChST|MS[KD]|WIB|WITA)\b")
 _CLOCK = re.compile(r"(\d+):(\d+)(?::(\d+))?[.,\d]*\s*(?:([ap])\.?m\.?)?\s*(z|utc|gmt)?\s*(?:([+-])(\d\d):?(\d\d)?)?")
 
 
@@ -29,6 +31,23 @@ def order_shown_by(dates: Iterable[str]) -> DateOrder | None:
     return None if day_first == month_first else "dmy" if day_first else "mdy"
 
 
+def orders_of_short(text: str) -> tuple[DateOrder, ...]:
+    """The orders that a date with a two-digit year could be in. Empty for other dates."""
+    if not (match := _SHORT_YEAR.fullmatch(text)):
+        return ()
+    return ("dmy", "mdy", "ymd") if match[2] in ("/", "-") else ("dmy", "ymd")
+
+
+def has_month_name(text: str) -> bool:
+    return any(month in text.lower() for month in _MONTHS)
+
+
+def without_zone(text: str) -> tuple[str, str]:
+    """A date, and the abbreviation of a time zone that stood in it, if any."""
+    match = _ZONE.search(text)
+    return (text.replace(match[0], " ").strip(" ,()"), match[0]) if match else (text, "")
+
+
 def date_s(text: str, order: DateOrder | None) -> int | None:
     """Seconds from 1970 to the date's midnight. With dots, the day comes first unless `order` says otherwise."""
     words = re.findall(r"\d{1,4}|[^\W\d_]+", re.sub(r"(?<=\d)(?:st|nd|rd|th)\b", "", _WEEKDAY.sub("", text.lower())))
@@ -36,8 +55,9 @@ def date_s(text: str, order: DateOrder | None) -> int | None:
     try:
         if names:
             (name,), (day, year) = names, (word for word in words if word.isdigit())
-            day, year, month = *((year, day) if len(day) == 4 else (day, year)), str(_MONTHS.index(name) + 1)
-        elif len(words[0]) == 4:
+            year_first = len(day) == 4 or (order == "ymd" and bool(orders_of_short(text)))
+            day, year, month = *((year, day) if year_first else (day, year)), str(_MONTHS.index(name) + 1)
+        elif len(words[0]) == 4 or order == "ymd":
             year, month, day = words
             # 2026-01-2 is what is left of a date in a half-written line.
             if len(day) < len(month) and month[0] == "0":
@@ -45,6 +65,8 @@ def date_s(text: str, order: DateOrder | None) -> int | None:
         else:
             day, month, year = words
             day, month = (month, day) if order == "mdy" else (day, month)
+        if len(year) not in (2, 4):
+            return None
         century = 0 if len(year) == 4 else 1900 if int(year) >= 80 else 2000
         return (date(century + int(year), int(month), int(day)) - date(1970, 1, 1)).days * DAY
     except (ValueError, IndexError):

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.table import REQUIRED
-from jobrisk.predictor.readers import csv_records, sacct_fixed, sacct_records, slurm
+from jobrisk.predictor.readers import csv_records, other_output, sacct_fixed, sacct_marked, sacct_records, slurm
 from jobrisk.predictor.readers.columns import KNOWN, Header, plain
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sacct_layout import Layout
-from jobrisk.predictor.readers.text import Text, last_line_where, valid_utf8
+from jobrisk.predictor.readers.text import Text, decoded, last_line_where, valid_utf8
 
 _USUAL_DELIMITERS = (",", ";", "\t", "|", "\x1f")
 _LINES_ABOVE_HEADER = 50
@@ -24,17 +24,24 @@ _XDMOD_ORDERS = [_XDMOD.format(*extra).split(",") for extra in (("QOS,", ""), ("
 
 
 def is_header(line: str) -> bool:
-    return _best_split(line, KNOWN)[0] >= 3
+    return _best_split(line, KNOWN)[0] >= 3 or sacct_marked.header_in(line) is not None
 
 
 def read(text: Text, reading: Reading) -> Iterator[RawLog]:
     lines = text.head_lines(_LINES_ABOVE_HEADER)
-    if (rule := sacct_fixed.rule_line(lines)) is not None:
-        return sacct_fixed.read(text, rule, reading)
     known = KNOWN.union(map(plain, (reading.get("columns") or {}).values()))
     splits = [_best_split(line, known) for line in lines]
-    at = max(range(len(lines)), key=lambda at: splits[at][0])
+    marked = [sacct_marked.header_in(line) is not None for line in lines]
+    # Below a header with all that we need, a better one is a user's text.
+    at = max(range(len(lines)), key=lambda at: len(REQUIRED) if marked[at] else min(splits[at][0], len(REQUIRED)))
     recognised, delimiter, names = splits[at]
+    if marked[at]:
+        text.skip_lines(at)
+        return sacct_marked.read(text, reading)
+    if (rule := sacct_fixed.rule_line(lines[: at + 2] if recognised >= len(REQUIRED) else lines)) is not None:
+        return sacct_fixed.read(text, rule, reading)
+    if recognised < len(REQUIRED) or not delimiter.strip(" "):
+        other_output.refuse(text.source, "\n".join(lines[: at + 2] if recognised >= 3 else lines[:5]))
     fields = [field.partition("%")[0] for field in reading.get("fields") or ()]
     if recognised < 3 and (headerless := _without_header(lines, [fields] if fields else _XDMOD_ORDERS, bool(fields))):
         (delimiter, names), at = headerless, 0
@@ -50,7 +57,7 @@ def _best_split(line: str, known: frozenset[str]) -> tuple[int, str, list[str]]:
     """How many column names the line holds at most, with which delimiter, and all its cells."""
     unusual = re.match(r"[A-Za-z][A-Za-z_]*([^A-Za-z]{1,16})[A-Za-z]", line)
     best = (0, ",", [line])
-    others = list(unusual.groups()) if unusual else []
+    others = [*(unusual.groups() if unusual else ()), *re.findall(r"^\w+(~\w{6,32}~)", line)]
     # `|#` is a delimiter of its own, but `, ` and `,"` are a comma.
     for delimiter in [*(other for other in others if not re.search(r'[ "_]', other)), *_USUAL_DELIMITERS, *others]:
         cells = line.split(delimiter)
@@ -71,15 +78,13 @@ def _without_header(lines: list[str], orders: Sequence[list[str]], given: bool) 
         as_many = sum(line.count(choice[0]) + 1 == len(choice[1]) for line in lines)
         return sum(layout.split(line) is not None for line in lines), as_many * given
 
-    unusual = re.match(r"[\w.+]+([^\w./-]{1,16})\w", lines[0])
+    unusual = re.match(r"[\w.+]+(~\w{6,32}~|[^\w./-]{1,16})\w", lines[0])
     delimiters = (*_USUAL_DELIMITERS, *(unusual.groups() if unusual else ()))
     best = max(((delimiter, names) for delimiter in delimiters for names in orders), key=fit)
     return best if any(fit(best)) or given else None
 
 
 def _not_a_table(source: str, lines: list[str]) -> str:
-    if lines[0].startswith("Job Id:"):
-        return f"{source}: this is qstat's plain output. Export with: qstat -f -t -F json"
     if any(re.match(r"\s*JOBID\s", line) for line in lines):
         return (
             f"{source}: squeue's aligned output cuts names and lacks SUBMIT_TIME. Export with: {slurm.SQUEUE_COMMAND}"
@@ -107,7 +112,11 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
     from_slurm = len(delimiter.encode()) > 1 or (chosen != "table" if chosen else from_slurm)
 
     def last_record(block: bytes) -> int:
-        return (from_slurm and last_line_where(block, unquoted.is_record)) or csv_records.last_record(block)
+        at = last_line_where(block, unquoted.is_record) if from_slurm else 0
+        # Half a record casts doubt on the next, so the two stay in one block.
+        if at and not unquoted.is_record(decoded(block[block.rfind(b"\n", 0, at - 1) + 1 : at]).rstrip("\r\n")):
+            at = last_line_where(block[:at], unquoted.is_record) or at
+        return at or csv_records.last_record(block)
 
     # An empty batch first, so that a missing column is reported at once, and even if there are no rows.
     yield csv_records.split(b"", 1, header, ",")
@@ -119,7 +128,8 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
         # A quote after a delimiter may also be part of a command or a comment.
         if from_slurm and not (ways and _lost(ways[0]) == 0):
             ways.append(unquoted.split(block, first, unfinished=text.unfinished_line is not None))
-        yield min(ways, key=_lost)
+        forged = any(rejection.reason == sacct_records.FORGED for rejection in ways[-1].rejections)
+        yield ways[-1] if forged else min(ways, key=_lost)
 
 
 def _lost(raw: RawLog) -> int:

@@ -8,7 +8,9 @@ from typing import Any
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.readers import text as blocks
+from jobrisk.predictor.readers.other_output import not_a_log
 from jobrisk.predictor.readers.text import Text
+from jobrisk.predictor.readers.text import as_text as as_text
 
 MOST_NESTING = 500
 MOST_JOB_CHARACTERS = 256 * 2**20
@@ -19,24 +21,20 @@ _SCALAR_LINE = re.compile(r'^(\s*"[^"\n]*"\s*:\s*)([^\s{\[].*?)(,?)\r?$', re.MUL
 
 def jobs_in(text: Text, key: str) -> Iterator[tuple[int, tuple[str, Any]]]:
     """For each member of the list or object under `key`: its line, its name if any, and its value or None."""
-    scanner, opening, found = _Scanner(text), re.compile(rf'(?<!\\)"{key}"\s*:\s*[\[{{]'), False
+    opening, found = re.compile(rf'"(?<!\\"){key}"\s*:\s*[\[{{]'), False
+    scanner = _Scanner(text, opening, key)
     while scanner.skip_past(opening):
         found = True
         while (job := scanner.next_job()) is not None:
             yield job
     if not found and key == "jobs":
-        raise JobriskError(f'{text.source}: this JSON has no "jobs". Expected the output of sacct, squeue or qstat.')
-
-
-def as_text(value: object) -> str:
-    """JSON can spell half a surrogate pair, which is not text."""
-    text = str(value)
-    return text if text.isascii() else text.encode(errors="replace").decode()
+        raise JobriskError(f"{text.source}: {not_a_log(text.head)}")
 
 
 class _Scanner:
-    def __init__(self, text: Text) -> None:
-        self._text, self._decoder = text, codecs.getincrementaldecoder("utf-8")("replace")
+    def __init__(self, text: Text, opening: re.Pattern[str], key: str) -> None:
+        self._opening, self._key = opening, key
+        self._text, self._decoder = text, codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._buffer, self._at, self._line = "", 0, 1
 
     def _more(self) -> bool:
@@ -70,14 +68,25 @@ class _Scanner:
             try:
                 value, end = self._decoded(self._buffer, start)
             except ValueError as error:
-                if end := self._end_of_broken(before[1], start):
+                end = self._end_of_broken(before[1], start)
+                if following := self._opening.search(self._buffer, start, end or len(self._buffer)):
+                    return self._broken_off(line, following.end())
+                if end:
                     value = self._mended(self._buffer[start:end])
                 elif self._more():
                     continue
                 else:
                     return self._cut_short(line, before[0], error)
+            listed = isinstance(value, dict) and isinstance(value.get(self._key), dict | list)
+            if listed and (following := self._opening.search(self._buffer, start, end)):
+                return self._broken_off(line, following.end())
             self._move_to(end)
             return line, (before[2] or "", value)
+
+    def _broken_off(self, line: int, next_jobs: int) -> tuple[int, tuple[str, Any]]:
+        """The document was cut short, and another follows it."""
+        self._move_to(next_jobs)
+        return line, ("", None)
 
     def _decoded(self, text: str, start: int = 0) -> tuple[Any, int]:
         too_deep = self._refusal(f"JSON is nested deeper than the limit of {MOST_NESTING} levels")

@@ -13,7 +13,7 @@ from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_and_empty
 from jobrisk.features.table import DTYPES, complete
 from jobrisk.features.threads import threads
-from jobrisk.predictor.readers import columns, formats
+from jobrisk.predictor.readers import columns, formats, frames
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sources import Logs, name_of, opened, sources_in
@@ -85,7 +85,7 @@ class _Run:
                 raise JobriskError(f"{source}: the file is empty")
 
     def _parquet(self, data: bytes, source: str) -> Iterator[RawLog]:
-        frame = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read().to_pandas(ignore_metadata=True)
+        frame = frames.from_arrow(pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read())
         yield columns.from_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), source, self._reading)
 
     def take(self, source: str, unit: str, batches: Iterable[RawLog]) -> list[object]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias, TypedDict
 
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 InputFormat: TypeAlias = Literal[
     "table", "sacct", "squeue", "slurm-json", "scontrol", "jobcomp", "pbs", "qstat-json", "lsf", "sge", "qacct", "swf"
 ]
@@ -19,4 +19,4 @@ class Reading(TypedDict, total=False):
     columns: Mapping[str, str] | None
     """Our name for a column, to the table's."""
     date_order: DateOrder | None
-    """For dates such as 01/02/2026, when the file does not settle it."""
+    """For dates such as 01/02/2026 or 26-07-20, when the file does not settle it."""

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from jobrisk.features.arrays import Floats
 from jobrisk.features.merging import EARLIER_RUN
 from jobrisk.features.table import REQUIRED
 
@@ -43,6 +45,12 @@ class RawLog:
     """Sentences about what was assumed or left unread. A run says each once."""
     last_column: str = ""
     """Our name for the column that ends each line, which is the one that a half-written line cuts short."""
+    is_table: bool = False
+    """A person or a spreadsheet may have written it, so a value need not mean what a scheduler would mean."""
+    is_sacct: bool = False
+    limit_lacks_unit: bool = False
+    guessed: frozenset[str] = frozenset()
+    """The columns that were found under a name which may also mean something else."""
 
     def reject(self, lines: Iterable[object], reason: str) -> None:
         if lines := list(lines):
@@ -82,6 +90,19 @@ def converted(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Ser
     codes, distinct = pd.factorize(texts)
     converted = pd.Series([*(convert(str(text).strip()) for text in distinct), None], dtype="str")
     return pd.Series(converted.array.take(codes), texts.index)
+
+
+def each_number(column: "pd.Series[Any]", parse: Callable[[str], Any]) -> Floats:
+    """Each distinct value is parsed once. What is missing or nonsense becomes NaN."""
+
+    def number(value: object) -> float:
+        try:
+            return float(parse(str(value).strip()))
+        except (ValueError, TypeError):
+            return np.nan
+
+    codes, distinct = pd.factorize(column)
+    return np.array([*map(number, distinct), np.nan])[codes]
 
 
 def task_id(job: str, task: object) -> Row:

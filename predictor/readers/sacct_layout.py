@@ -37,6 +37,10 @@ _COMMA_LISTS = {"partition": r"\w", "nodelist": r"\w"}
 _COMMANDS = ("submitline", "command")
 
 
+def is_free_text(name: str) -> bool:
+    return name in _FREE_TEXT
+
+
 class Layout:
     """The fields of one export, by their plain names. `needed` are those whose value must be beyond doubt."""
 
@@ -84,6 +88,23 @@ class Layout:
             return None
         edges = [at + min(possible) for at, possible in enumerate(shifts)]
         return [self.delimiter.join(pieces[edges[at] : edges[at + 1]]) for at in range(len(self.names))]
+
+    def is_head_of(self, line: str, following: str) -> bool:
+        """Whether the line stops inside a user's text, of which the following line could be the rest."""
+        return not self._fits(line) and self._fits(f"{line}\n{following}")
+
+    def _fits(self, record: str) -> bool:
+        pieces = record.split(self.delimiter)
+        extra = len(pieces) - len(self.names)
+        return 0 <= extra <= MOST_EXTRA_DELIMITERS and all(self._shifts(pieces, extra))
+
+    def is_tail_of(self, line: str, fields: list[str]) -> bool:
+        """Whether the line could end a user's text in a record such as `fields`, and go on with Slurm's own."""
+        last_time = max(
+            (at for at, name in enumerate(self.names) if name in ("submit", "submittime", "end")), default=0
+        )
+        heads = (self.delimiter.join(fields[: at + 1]) for at in range(last_time) if self.free[at])
+        return any(self.split(head + line) for head in heads)
 
     def _shifts(self, pieces: list[str], extra: int) -> list[set[int]]:
         """For each field, and the record's end: how many of the extra delimiters can lie before it."""

@@ -12,10 +12,12 @@ from jobrisk.features.arrays import Bools
 from jobrisk.predictor.readers.columns import Header, plain
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sacct_layout import Layout
+from jobrisk.predictor.readers.slurm import MOST_FORGED
 from jobrisk.predictor.readers.text import MOST_LINE_BYTES, NO_CONTENT
 
 MOST_LINES_PER_RECORD = 200
-# Slurm's strings cannot hold this byte, so it can stand in for a comma inside a list.
+FORGED = "may be part of a name or directory with a line break, posing as a record: see --delimiter in the README"
+# Slurm's strings cannot hold this byte, so it can stand in for a delimiter that is only text.
 _STAND_IN = "\0"
 _LIST = re.compile(
     rb"\[[\d,:%.-]+\]|(?<![^,\n])(?:[a-z][\w/:.-]*=[\w.:]+,)+(?=[a-z][\w/:.-]*=)|Sched[A-Z]\w+,(?=Start)"
@@ -49,21 +51,24 @@ class Splitter:
         raw = self._header.raw_log({at: self._restored(records[at]) for at in self._used}, records.index + first_line)
         reason = f"cannot be split into the header's {len(layout.names)} fields beyond doubt"
         raw.reject((at + first_line for at in repair.lost), reason)
+        raw.reject((at + first_line for at in sorted(repair.forged)), FORGED)
         return raw
 
     def _prepared(self, block: bytes) -> bytes:
         if self._delimiter == ",":
             return _LIST.sub(_hide_commas, block)
         if self._delimiter != self._layout.delimiter:
-            return block.replace(self._delimiter.encode(), self._layout.delimiter.encode())
+            short = self._layout.delimiter.encode()
+            return block.replace(short, _STAND_IN.encode()).replace(self._delimiter.encode(), short)
         return block
 
     def _restored(self, cells: "pd.Series[str]") -> "pd.Series[str]":
         if self._delimiter == ",":
             cells = cells.str.replace(_STAND_IN, ",")
         elif self._delimiter != self._layout.delimiter:
-            cells = cells.str.replace(self._layout.delimiter, self._delimiter)
-        return cells.mask(cells == "(null)") if self._header.is_squeue else cells
+            short = self._layout.delimiter
+            cells = cells.str.replace(short, self._delimiter).str.replace(_STAND_IN, short)
+        return cells
 
     def _in_bulk(self, lines: pa.Array) -> pd.DataFrame:
         names, used = [str(at) for at in range(len(self._layout.names))], [str(at) for at in self._used]
@@ -100,6 +105,7 @@ class _Repair:
         self.lines, self.simple, self.layout = lines, simple, layout
         self.records: dict[int, list[str]] = {}
         self.lost: list[int] = []
+        self.forged: list[int] = []
         self._whole_lines = len(lines) - cut_short
 
     def run(self) -> None:
@@ -163,7 +169,34 @@ class _Repair:
                 self.records[record], self.simple[record] = joined, False
             else:
                 self.lost.extend(at for at in strays if self._line(at).strip())
+                return self._drop_forgeries(strays, record)
         return strays.stop
+
+    def _drop_forgeries(self, strays: range, record: int | None) -> int:
+        """Next to half a record, whole ones may be text that its owner typed. Gives the line to go on with."""
+        layout, after = self.layout, strays.stop
+        stray = "\n".join(map(self._line, strays))
+        if after < len(self.lines) and self._fields(after) and layout.is_head_of(stray, self._line(after)):
+            # If the next is another user's, so may be those that go on naming that user.
+            owner, victim = self._user(stray.split(layout.delimiter)[:-1]), self._user(self._fields(after))
+            self._drop(after)
+            most = min(len(self.lines), after + MOST_FORGED) if owner not in (None, victim) else 0
+            while (after := after + 1) < most and self._user(self._fields(after)) == victim:
+                self._drop(after)
+        elif record is not None and (fields := self._fields(record)) and layout.is_tail_of(stray, fields):
+            self._drop(record)
+        return after
+
+    def _drop(self, at: int) -> None:
+        self.records.pop(at, None)
+        self.simple[at] = False
+        self.forged.append(at)
+
+    def _user(self, fields: list[str] | None) -> str | None:
+        return dict(zip(self.layout.names, fields or (), strict=False)).get("user")
+
+    def _fields(self, at: int) -> list[str] | None:
+        return self.records.get(at) or self.layout.split(self._line(at))
 
     def _begins_something(self, at: int) -> bool:
         line = self._line(at)

@@ -1,44 +1,51 @@
-"""What Slurm's outputs share: steps, array ids, TRES lists and starts that never happened."""
+"""What Slurm's outputs share: steps, array ids, wait statuses and starts that never happened."""
 
 import re
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jobrisk.predictor.live.commands import SACCT_FORMAT
+from jobrisk.features.task_ranges import written
+from jobrisk.predictor.live.commands import SACCT_FORMAT, SQUEUE_FORMAT
 from jobrisk.predictor.readers.raw import RawLog, converted
+from jobrisk.predictor.readers.tres import gpus_in as gpus_in
+from jobrisk.predictor.readers.tres import with_sizes
 from jobrisk.predictor.readers.values import UNKNOWN
 
-SACCT_COMMAND = f"sacct -a -X -D -P -S now-365days -o {SACCT_FORMAT}"
-SQUEUE_COMMAND = (
-    "squeue -a -O 'JobArrayID:|,UserName:|,Account:|,Partition:|,QOS:|,Name:|,State:|,SubmitTime:|,StartTime:|,"
-    "TimeLimit:|,tres-alloc:|,Reason:|,WorkDir:'"
-)
+_FRESH_MARK = "$(mktemp -u '~XXXXXXXX~')"
+SACCT_COMMAND = f'SLURM_BITSTR_LEN=0 sacct -a -X -D -p --delimiter="{_FRESH_MARK}" -S now-365days -o {SACCT_FORMAT}'
+SQUEUE_COMMAND = f'SLURM_BITSTR_LEN=0 squeue -a -O "$(printf "%s:{_FRESH_MARK}," {SQUEUE_FORMAT.replace(",", " ")})"'
 SACCT_FIELDS = {"job_id": "JobID", "user": "User", "submit": "Submit", "end": "End", "state": "State"}
 SQUEUE_FIELDS = {"user": "USER", "submit": "SUBMIT_TIME", "state": "STATE"}
+MOST_FORGED = 40
+"""About as many records as a path has room for."""
+NO_VALUE = (2**32 - 2, 2**32 - 1)
+"""Slurm keeps "no value" and "unlimited" as these two 32-bit numbers."""
 
-_TRES = {"nodes": "node", "cpus": "cpu", "mem_mb": "mem"}
-# The order of Slurm's job_states enum, which its database stores.
-_DATABASE_STATES = (
-    "PENDING RUNNING SUSPENDED COMPLETED CANCELLED FAILED TIMEOUT NODE_FAIL PREEMPTED BOOT_FAIL DEADLINE OUT_OF_MEMORY"
+_CUT_RANGE = r"\d+_\[[\d,:-]*(?:\.\.\.(?:%\d*)?\]?|%\d*)?"
+_CUT_RANGE_NOTE = (
+    "Slurm cut a long list of array tasks short, so some of the tasks are not counted. "
+    "Export with SLURM_BITSTR_LEN=0 in the environment."
 )
-_DATABASE_FLAGS = {0x400: "REQUEUED", 0x2000: "RESIZING", 0x80000: "REVOKED"}
-_DATABASE_NO_LIMIT = r"429496729[45]"
+# What is left of 255, of 254, and of the codes of the usual signals.
+_LOST_128 = [f"{code}:0" for code in (6, 7, 9, 11, 15, 126, 127)]
+_LOST_128_NOTE = (
+    "Before Slurm 25.11, sacct's text takes 128 off exit codes from 128 up, so 127 may have been 255, "
+    "and 9 may have been 137. States are not affected."
+)
 
 
 def tidied(raw: RawLog) -> RawLog:
     """Every rule here is harmless to a table that did not come from Slurm."""
-    columns = raw.columns
-    if "job_id" in columns and columns["job_id"].dtype.kind == "O":
-        columns = _without_steps(columns)
+    if "job_id" in raw.columns and raw.columns["job_id"].dtype.kind == "O":
+        _close_cut_ranges(raw)
+        columns = _without_steps(raw.columns)
         raw.skipped += len(raw.columns) - len(columns)
         if "array_id" not in columns:
             columns = columns.assign(array_id=_array_ids(columns["job_id"].astype("str").str.strip()))
-    raw.columns = _without_false_starts(_with_sizes(columns))
+        raw.columns = columns
+    raw.columns = _without_false_starts(with_sizes(raw.columns))
     return raw
 
 
@@ -49,31 +56,44 @@ def job_id(job: object, array: object, task: object, het: object, offset: object
     return f"{het}+{offset or 0}" if het else str(job or "")
 
 
+def task_range(tasks: str, throttle: object) -> str:
+    """Accounting keeps an array's waiting tasks as a hexadecimal bitmap."""
+    if not re.fullmatch(r"0x[\da-fA-F]+", tasks):
+        return tasks
+    waiting = written(task for task, bit in enumerate(reversed(f"{int(tasks, 16):b}")) if bit == "1")
+    return waiting + (f"%{throttle}" if throttle else "")
+
+
 def from_wait_status(status: str | int) -> str:
     """A status as wait() gives it, as `code:signal`."""
     number = int(status)
     return f"{number >> 8 & 0xFF}:{number & 0x7F}"
 
 
-def from_database(columns: dict[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[Any]"]:
-    """slurmdbd's job table numbers its states, counts limits in minutes, and flags memory in a high bit."""
-    states = {str(number): state for number, state in enumerate(_DATABASE_STATES.split())}
-    decoders: dict[str, Callable[[str], str]] = {
-        "state": lambda code: (
-            next((flag for bit, flag in _DATABASE_FLAGS.items() if int(code) & bit), None)
-            or states.get(str(int(code) & 0xFF), code)
-        ),
-        "array_id": lambda array: "" if array == "0" else array,
-        "exit_code": from_wait_status,
-        "time_limit": lambda limit: "" if re.fullmatch(_DATABASE_NO_LIMIT, limit) else f"{limit}min",
-        "mem_mb": lambda size: f"{int(size) - 2**63}Mc" if int(size) >= 2**63 else size,
-    }
-    for name in decoders.keys() & columns.keys():
-        text = columns[name].astype("str").str.strip()
-        columns[name] = text.replace(
-            {value: decoders[name](value) for value in text.dropna().unique() if value.isdecimal()}
-        )
-    return columns
+def exit_code_notes(codes: "pd.Series[str]") -> list[str]:
+    """For sacct's text. A code from 128 up shows that the version keeps them whole."""
+    distinct = codes.drop_duplicates().astype("str").str.strip()
+    kept_whole = distinct.str.fullmatch(r"(?:12[89]|1[3-9]\d|2\d\d):0").any()
+    return [_LOST_128_NOTE] if distinct.isin(_LOST_128).any() and not kept_whole else []
+
+
+def _close_cut_ranges(raw: RawLog) -> None:
+    """sacct ends a long list of tasks with dots, and squeue simply stops. The last number may be half of one."""
+
+    def closed(job: str) -> str:
+        tasks = re.split("[.%]", job)[0]
+        whole = tasks if "%" in job and "." not in job else re.sub(r"(?:[,-]|(?<=\[))\d*(?::\d*)?$", "", tasks)
+        return "" if whole.endswith("[") else f"{whole}]"
+
+    ids = raw.columns["job_id"].astype("str")
+    if (cut := ids.str.contains("[", regex=False).to_numpy(copy=True)).any():
+        cut[cut] = ids[cut].str.strip().str.fullmatch(_CUT_RANGE)
+    if cut.any():
+        ids = ids.mask(cut, converted(ids.where(cut), closed))
+        lost = cut & (ids == "").to_numpy()
+        raw.reject(ids.index[lost], "has a list of array tasks that is cut short before the first")
+        raw.columns = raw.columns.assign(job_id=ids)[~lost]
+        raw.notes.append(_CUT_RANGE_NOTE)
 
 
 def _without_steps(columns: pd.DataFrame) -> pd.DataFrame:
@@ -95,47 +115,6 @@ def _array_ids(ids: "pd.Series[str]") -> "pd.Series[str]":
     parts = pc.split_pattern(pa.array(tasks), "_", max_splits=1)
     arrays = pd.Series(pc.list_element(parts, 0), ids.index, "str")
     return arrays.where(arrays.str.isdecimal())
-
-
-def _with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
-    sizes: dict[str, pd.Series[Any]] = {}
-    if "mem_per_cpu_or_node" in columns and {"cpus", "nodes"} <= set(columns):
-        # squeue does not say which, so it is certain only with one CPU on each node.
-        memory = columns["mem_per_cpu_or_node"].astype("str").str.strip()
-        sizes["mem_mb"] = (memory + "n").where((columns["cpus"] == columns["nodes"]) & memory.str.match(r"\d"))
-    if "gres" in columns:
-        sizes["gpus"] = converted(columns["gres"], gpus_in)
-    if "gres_per_node" in columns and "nodes" in columns:
-        both = columns["nodes"].astype("str") + " " + columns["gres_per_node"].astype("str")
-        sizes["gpus"] = converted(both, _gpus_on_all_nodes)
-    if "tres" in columns:
-        tres = columns["tres"].astype("str").astype("category")
-        # The database numbers its TRES (`1=4,2=4000`), and old versions count GPUs elsewhere.
-        in_tres = converted(tres, lambda text: gpus_in(text) if text[:1].isalpha() else "")
-        sizes["gpus"] = in_tres.mask(in_tres.isin(["", "0"]), sizes["gpus"]) if "gpus" in sizes else in_tres
-        for ours, name in _TRES.items():
-            sizes[ours] = converted(tres, partial(_entry, name=name))
-    for ours in sizes.keys() & set(columns):
-        # TRES gives the job's total, where the other fields may be per node or abbreviated.
-        sizes[ours] = sizes[ours].where(sizes[ours].notna() & (sizes[ours] != ""), columns[ours].astype("str"))
-    return columns.assign(**sizes)
-
-
-def _entry(tres: str, name: str) -> str:
-    match = re.search(f"(?:^|,){name}=([^,]*)", tres)
-    return match[1] if match else ""
-
-
-def gpus_in(tres: str) -> str:
-    """`gres/gpu=2` is the total; without it, the typed entries (`gres/gpu:a100=2`, `gpu:2`) add up to it."""
-    typed = re.findall(r"(?:^|,)(?:gres[/:])?gpu(?::[^,=:]+?)??(?:[=:](\d{1,9}))?(?=,|$)", tres)
-    return _entry(tres, "gres/gpu") or str(sum(int(count or 1) for count in typed))
-
-
-def _gpus_on_all_nodes(text: str) -> str:
-    nodes, _, gres = text.partition(" ")
-    each = gpus_in(gres.strip())
-    return str(int(nodes) * int(each)) if nodes.isdecimal() and each.isdecimal() else ""
 
 
 def _without_false_starts(columns: pd.DataFrame) -> pd.DataFrame:

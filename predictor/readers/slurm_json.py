@@ -1,26 +1,34 @@
 """`sacct --json` and `squeue --json`, from Slurm 21.08 on."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import FINAL_STATES
-from jobrisk.features.task_ranges import written
 from jobrisk.predictor.readers import slurm
-from jobrisk.predictor.readers.json_records import as_text, jobs_in
+from jobrisk.predictor.readers.json_records import jobs_in
+from jobrisk.predictor.readers.other_output import not_a_log
 from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
-from jobrisk.predictor.readers.text import Text
+from jobrisk.predictor.readers.text import Text, as_text
+from jobrisk.predictor.readers.tres import PER_UNIT
 
-# Older versions write "no value" and "unlimited" as these two 32-bit numbers.
-_NO_VALUE = (2**32 - 2, 2**32 - 1)
+_NO_SOCKETS = (2**16 - 2, 2**16 - 1)
 
 
 def read(text: Text) -> Iterator[RawLog]:
     failure = re.search(r'(?<!\\)"errors"\s*:\s*\[\s*(\{[^}]*)', text.head)
     if failure and re.search(r'"jobs"\s*:\s*\[\s*\]', text.head):
         raise JobriskError(f"{text.source}: the query failed, and listed no jobs: {' '.join(failure[1].split())[:200]}")
-    return map(slurm.tidied, in_batches(jobs_in(text, "jobs"), _row, "Slurm job"))
+    return map(slurm.tidied, in_batches(_slurms_jobs(text), _row, "Slurm job"))
+
+
+def _slurms_jobs(text: Text) -> Iterator[tuple[int, tuple[str, Any]]]:
+    """Many programs list their "jobs"."""
+    for number, (line, (name, job)) in enumerate(jobs_in(text, "jobs")):
+        if not number and isinstance(job, dict) and {"time", "job_state", "submit_time"}.isdisjoint(job):
+            raise JobriskError(f"{text.source}: {not_a_log(text.head)}")
+        yield line, (name, job)
 
 
 def _row(member: tuple[str, Any]) -> Row:
@@ -35,7 +43,7 @@ def _number(value: Any) -> Any:
     """From 23.02, many numbers are objects that say whether they are set."""
     if isinstance(value, dict):
         value = value.get("number") if value.get("set", True) and not value.get("infinite") else None
-    return None if value in _NO_VALUE else value
+    return None if value in slurm.NO_VALUE else value
 
 
 def _minutes(value: Any) -> str | None:
@@ -54,10 +62,7 @@ def _from_sacct(job: dict[str, Any]) -> dict[str, object]:
     task = _number(array.get("task_id"))
     task = _task_range(array) if task is None else task
     state = _state(job["state"]["current"])
-    requested = (job.get("tres") or {}).get("requested") or []
-    tres = (
-        f"{each['type']}{'/' * bool(each.get('name'))}{each.get('name') or ''}={each['count']}" for each in requested
-    )
+    tres = job.get("tres") or {}
     return {
         "job_id": slurm.job_id(
             job["job_id"], array.get("job_id"), task, het.get("job_id"), _number(het.get("job_offset"))
@@ -66,7 +71,9 @@ def _from_sacct(job: dict[str, Any]) -> dict[str, object]:
         "workdir": job.get("working_directory"),
         "command": job.get("submit_line"),
         "cpus": (job.get("required") or {}).get("CPUs"),
-        "tres": ",".join(tres),
+        "tres": _tres_list(tres.get("requested") or []),
+        "alloc_tres": _tres_list(each for each in tres.get("allocated") or [] if each["type"] == "gres"),
+        "alloc_gres": job.get("used_gres"),
         "time_limit_s": _minutes(times.get("limit")),
         "submit": _number(times["submission"]),
         "start": _number(times.get("start")),
@@ -76,14 +83,16 @@ def _from_sacct(job: dict[str, Any]) -> dict[str, object]:
     }
 
 
+def _tres_list(entries: Iterable[dict[str, Any]]) -> str:
+    return ",".join(
+        f"{each['type']}{'/' * bool(each.get('name'))}{each.get('name') or ''}={each['count']}" for each in entries
+    )
+
+
 def _task_range(array: dict[str, Any]) -> str | None:
-    """sacct gives an array's waiting tasks as a hexadecimal bitmap."""
-    tasks = array.get("task")
-    if not tasks or not tasks.startswith("0x"):
-        return tasks or None
-    waiting = written(task for task, bit in enumerate(reversed(f"{int(tasks, 16):b}")) if bit == "1")
-    throttle = array.get("limits", {}).get("max", {}).get("running", {}).get("tasks")
-    return waiting + (f"%{throttle}" if throttle else "")
+    if not array.get("task"):
+        return None
+    return slurm.task_range(array["task"], array.get("limits", {}).get("max", {}).get("running", {}).get("tasks"))
 
 
 def _from_squeue(job: dict[str, Any]) -> dict[str, object]:
@@ -100,6 +109,12 @@ def _from_squeue(job: dict[str, Any]) -> dict[str, object]:
         "nodes": _number(job.get("node_count")),
         "cpus": _number(job.get("cpus")),
         "tres": job.get("tres_req_str"),
+        **{name: job.get(name) for name in PER_UNIT},
+        "tasks": _number(job.get("tasks")),
+        "sockets_per_node": None if (sockets := _number(job.get("sockets_per_node"))) in _NO_SOCKETS else sockets,
+        "alloc_tres": job.get("tres_alloc_str"),
+        # One entry for each node.
+        "alloc_gres": ",".join(job.get("gres_detail") or []),
         "time_limit_s": _minutes(job.get("time_limit")),
         "submit": _number(job["submit_time"]),
         "start": _number(job.get("start_time")),

@@ -12,11 +12,23 @@ MOST_LINE_BYTES = 4 * 2**20
 _HEAD_BYTES = 2**20
 NO_CONTENT = re.compile(r"[-+=:|,;`\s]*|```\w*|\(\d+ rows?\)")
 """Blank rows, and the rules and footers that database shells and Markdown put around a table."""
+_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _BOM = "\ufeff".encode()
 
 
+def decoded(data: bytes) -> str:
+    """A byte that is not UTF-8 is spelled out, as `\\xe4`, so that different names stay different."""
+    return data.decode(errors="backslashreplace")
+
+
 def valid_utf8(data: bytes) -> bytes:
-    return data if data.isascii() else data.decode(errors="replace").encode()
+    return data if data.isascii() else decoded(data).encode()
+
+
+def as_text(value: object) -> str:
+    """Python keeps such a byte as half a surrogate pair, which is not text. JSON can spell the other halves."""
+    text = str(value)
+    return text if text.isascii() else decoded(_NO_BYTE.sub("?", text).encode(errors="surrogateescape"))
 
 
 class Text:
@@ -48,7 +60,9 @@ class Text:
         data, self._unread = self._unread + self._stream.read(size).replace(self._line_break, b"\n"), b""
         return data
 
-    def blocks(self, last_record: Callable[[bytes], int] | None = None) -> Iterator[tuple[int, bytes]]:
+    def blocks(
+        self, last_record: Callable[[bytes], int] | None = None, *, keep_returns: bool = False
+    ) -> Iterator[tuple[int, bytes]]:
         """Raw blocks of whole lines that end in LF, each with the number of its first line.
 
         `last_record` says where a block's last record begins. It is held back, as it may go on in the next.
@@ -67,19 +81,19 @@ class Text:
                 first, self._line = self._line, self._line + block.count(b"\n")
                 if not block.endswith(b"\n"):
                     block, self.unfinished_line = block + b"\n", self._line
-                yield first, block.replace(b"\r\n", b"\n") if b"\r" in block else block
+                yield first, block.replace(b"\r\n", b"\n") if b"\r" in block and not keep_returns else block
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line that is not blank, with its number."""
         for first, block in self.blocks():
-            lines = enumerate(block.decode(errors="replace").split("\n"), first)
+            lines = enumerate(decoded(block).split("\n"), first)
             yield from ((number, line) for number, line in lines if line and not line.isspace())
 
     def records(self, opening: str) -> Iterator[tuple[int, str]]:
         """Records of one line or more, each of which begins a line with a match of `opening`."""
         in_bytes, splitter = re.compile(f"(?s:.*)\n(?={opening})".encode()), re.compile(f"\n(?={opening})")
         for number, block in self.blocks(lambda data: match.end() if (match := in_bytes.match(data)) else 0):
-            for record in splitter.split(block.decode(errors="replace")):
+            for record in splitter.split(decoded(block)):
                 if record and not record.isspace():
                     yield number, record
                 number += record.count("\n") + 1
@@ -98,6 +112,6 @@ def last_line_where(block: bytes, test: Callable[[str], object]) -> int:
     end = len(block)
     for line in reversed(io.BytesIO(block[-MOST_LINE_BYTES // 4 :]).readlines()[1:][-1_000:]):
         end -= len(line)
-        if test(line.decode(errors="replace").rstrip("\r\n")):
+        if test(decoded(line).rstrip("\r\n")):
             return end
     return 0

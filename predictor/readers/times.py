@@ -1,6 +1,8 @@
 """Columns of times into seconds since 1970, UTC."""
 
+import time
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -38,6 +40,8 @@ class TimeReader:
     def __init__(self, source: str, timezone: str | None, order: DateOrder | None = None) -> None:
         self._source, self._timezone, self._order = source, timezone, order
         self.zone_used: str | None = None
+        self.settled: dict[str, str] = {}
+        """How other columns of this source turned out to be written, so that each batch is read alike."""
 
     def read(
         self, column: "pd.Series[Any]", not_before: Ints | None = None, beside: Sequence["pd.Series[Any]"] = ()
@@ -89,23 +93,53 @@ class TimeReader:
         if (worded := given & ~numeric & (numbers(text.str.len()) <= _LONGEST)).any():
             # A log has few distinct dates, and a day only so many seconds, so each is parsed once.
             (date_codes, days), (clock_codes, clocks) = _dates(text[worded]), _clocks(text[worded])
+            days, zones = map(list, zip(*map(dates.without_zone, days), strict=True))
             self._settle_order(days, beside)
-            midnight = np.array([dates.date_s(day, self._order) for day in days], dtype=float)[date_codes]
+            midnights = [dates.date_s(day, self._order) for day in days]
+            midnight = np.array(midnights, dtype=float)[date_codes]
             since_midnight, zoned = np.array([dates.time_of_day_s(clock) for clock in clocks], dtype=float)[
                 clock_codes
             ].T
-            found[worded], local[worded] = np.nan_to_num(midnight + since_midnight, nan=NEVER), zoned == 0
+            offset = np.array(list(map(self._offset_s, zones, midnights)), dtype=float)[date_codes]
+            moments = midnight + since_midnight - np.where(zoned == 0, np.nan_to_num(offset), 0)
+            found[worded], local[worded] = np.nan_to_num(moments, nan=NEVER), (zoned == 0) & np.isnan(offset)
         return found, local, given
 
+    def _offset_s(self, abbreviation: str, midnight: int | None) -> float | None:
+        """Only the zone can say what an abbreviation means: IST is used in India, Ireland and Israel."""
+        if not abbreviation or midnight is None or not _EARLIEST <= midnight < _LATEST:
+            return None
+        zone = zone_name(self._timezone)
+        around = [datetime.fromtimestamp(midnight + days * DAY, ZoneInfo(zone)) for days in (0, 1, -120, 120, 182)]
+        for moment in around:
+            if moment.tzname() == abbreviation and (offset := moment.utcoffset()) is not None:
+                return offset.total_seconds()
+        # The zone database has no letters for many zones.
+        if str(around[0].tzname()).startswith(("+", "-")):
+            return None
+        raise JobriskError(
+            f"{self._source}: times are marked {abbreviation}, which the time zone {zone} does not use. "
+            "Give --timezone the name of their zone, such as Europe/Paris or America/Chicago."
+        )
+
     def _settle_order(self, days: list[str], beside: Sequence["pd.Series[Any]"]) -> None:
-        if self._order is None and (doubtful := next(filter(dates.needs_order, days), None)):
-            others = [day for column in beside for day in _dates(column.dropna().astype("str").str.strip())[1]]
-            self._order = dates.order_shown_by([*days, *others])
-            if self._order is None:
-                raise JobriskError(
-                    f"{self._source}: cannot tell whether the day or the month comes first in dates such as "
-                    f"{doubtful}. Write them as 2026-01-31, or give --date-order dmy or mdy."
-                )
+        doubtful = next((day for day in days if dates.needs_order(day) or dates.orders_of_short(day)), None)
+        if self._order or not doubtful:
+            return
+        columns = [_dates_by_row(column) for column in beside] or [(np.arange(len(days)), days)]
+        if orders := dates.orders_of_short(doubtful):
+            orders = _likely_orders(orders, columns)
+            # With the month by name, the day comes first by custom.
+            self._order = orders[0] if len(orders) == 1 or dates.has_month_name(doubtful) else None
+            if len({tuple(dates.date_s(day, order) for _, some in columns for day in some) for order in orders}) == 1:
+                self._order = orders[0]
+        else:
+            orders, self._order = ("dmy", "mdy"), dates.order_shown_by(day for _, some in columns for day in some)
+        if self._order is None:
+            raise JobriskError(
+                f"{self._source}: cannot tell the order of day, month and year in dates such as {doubtful}. "
+                f"Write them as 2026-01-31, or give --date-order {' or '.join(orders)}."
+            )
 
     def _from_local(self, wall: Ints, not_before: Ints | None) -> Ints:
         self.zone_used = zone = self.zone_used or zone_name(self._timezone)
@@ -137,6 +171,26 @@ def _from_numbers(values: Floats) -> tuple[Ints, Bools]:
 def _dates(text: "pd.Series[str]") -> tuple[Ints, list[str]]:
     codes, distinct = pd.factorize(text.str.replace(f"T?{dates.TIME_OF_DAY}", " ", n=1, regex=True).str.strip(" ,"))
     return codes, distinct.tolist()
+
+
+def _dates_by_row(column: "pd.Series[Any]") -> tuple[Ints, list[str]]:
+    codes, days = _dates(column.astype("str").fillna("").str.strip())
+    return codes, [dates.without_zone(day)[0] for day in days]
+
+
+def _likely_orders(orders: Sequence[DateOrder], columns: list[tuple[Ints, list[str]]]) -> tuple[DateOrder, ...]:
+    """The orders in which the jobs' dates make the most sense. `columns` has their events, earliest first."""
+    faults, spans = {}, {}
+    for order in orders:
+        days = np.array([np.array([dates.date_s(day, order) for day in some], float)[at] for at, some in columns])
+        steps = np.diff(np.fmax.accumulate(days), axis=0)
+        impossible = np.isnan(days).sum() + (days[0] > time.time() + 2 * DAY).sum() + (np.diff(days, axis=0) < 0).sum()
+        # In a wrong order, a job that runs past midnight takes a month or a year.
+        faults[order] = impossible, (steps >= 28 * DAY).sum()
+        spans[order] = np.ptp(days[~np.isnan(days)]) if not np.isnan(days).all() else 0
+    best = [order for order in orders if faults[order] == min(faults.values())]
+    # With the day taken for the year, a few days' jobs are spread over as many years.
+    return tuple(order for order in best if spans[order] < max(360 * DAY, 10 * min(spans[each] for each in best)))
 
 
 def _clocks(text: "pd.Series[str]") -> tuple[Ints, list[str]]:

@@ -4,6 +4,7 @@ What passes has the job table's dtypes, UTC times with submit <= start <= end, S
 start or end that is only a forecast, and nothing but missing values for what is unknown.
 """
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,15 +15,18 @@ import pyarrow.compute as pc
 
 from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.table import DTYPES, NEVER, REQUIRED, complete, numbers, timestamps
-from jobrisk.predictor.readers import times, values
+from jobrisk.features.labels import FINAL_STATES, LabelPolicy
+from jobrisk.features.table import DTYPES, HOUR, NEVER, REQUIRED, complete, numbers, seconds, timestamps
+from jobrisk.predictor.readers import limits, loose_names, times, values
 from jobrisk.predictor.readers.raw import RawLog, Rejection
 
 CLOCK_SKEW_S = 60
+MOST_AHEAD_S = HOUR
+"""How far after this machine's clock an event in a history may lie."""
 MOST_FIELD_CHARACTERS = 2**20
 UNDER_WAY = ("RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", "SIGNALING", "STAGE_OUT", "STOPPED")
 _WAITING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "EXPEDITING")
+_MOST_STATES_NAMED = 10
 _TIMES = ("submit", "start", "end")
 _VERBATIM = ("name", "workdir", "command")
 # A spreadsheet may write these as 7.0 or 1,007.
@@ -47,9 +51,17 @@ def validate(
     if missing := [raw.field_names.get(name, name) for name in required if name not in raw.columns]:
         raise JobriskError(f"{raw.header}: missing column {', '.join(missing)}. {raw.hint}")
     check = _Check(raw, f"{source}, {unit}")
-    jobs = complete(pd.DataFrame({name: check.column(name) for name in DTYPES if check.is_plain(name)}))
+    plain = [name for name in DTYPES if check.is_plain(name) and name != "time_limit_s"]
+    jobs = complete(pd.DataFrame({name: check.column(name) for name in plain}, check.columns.index))
     jobs["mem_mb"] *= _memory_multiplier(raw.columns, jobs)
     _add_times(jobs, check, clock)
+    if "time_limit_s" in check.columns:
+        written = check.columns["time_limit_s"]
+        parse = limits.parser(written, jobs, raw, source, clock.settled) if raw.is_table else None
+        jobs["time_limit_s"] = check.parsed(written, "time_limit_s", parse)
+    if raw.is_table:
+        loose_names.drop_waits(jobs, raw, clock.settled)
+        loose_names.decode_wait_statuses(jobs, raw, clock.settled)
     for name in ("job_id", "user", "submit") if history else required:
         check.reject(jobs[name].isna().to_numpy(), name, "is empty")
     if history:
@@ -57,10 +69,23 @@ def validate(
         check.reject((ended & jobs["state"].isna()).to_numpy(), "state", "is empty, but the job has ended")
         finished = jobs["state"].isin([*policy.failure, *policy.success])
         check.reject((finished & ~ended).to_numpy(), "end", "is empty, but the state is final")
+        ahead = "is over an hour after this machine's clock (is the time zone or a clock wrong?)"
+        for name in _TIMES:
+            moments = seconds(jobs[name])
+            check.reject((moments > time.time() + MOST_AHEAD_S) & (moments < NEVER), name, ahead)
     elif "reason" in raw.columns:
         jobs["reason"] = check.columns["reason"].astype("str")
+    raw.notes += _unknown_states(jobs["state"][check.kept])
     jobs = jobs.set_axis(raw.columns.index)
     return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]
+
+
+def _unknown_states(states: "pd.Series[str]") -> list[str]:
+    words = sorted(set(states.dropna().unique()).difference(FINAL_STATES, UNDER_WAY, _WAITING))
+    return [
+        f"The state {word[:40]} is not one that jobrisk knows, so its jobs count as neither failed nor successful."
+        for word in words[:_MOST_STATES_NAMED]
+    ]
 
 
 def clean_text(name: str, text: pa.Array) -> pa.Array:
@@ -96,7 +121,7 @@ class _Check:
     def column(self, name: str) -> "pd.Series[Any]":
         column = self.columns[name]
         if name in _PARSERS:
-            return self._parsed(column, name)
+            return self.parsed(column, name)
         # convert_dtypes turns the 7.0 of a numeric id column with gaps back into 7.
         text = (column.convert_dtypes() if column.dtype.kind == "f" else column).astype("str")
         if (too_long := np.flatnonzero(numbers(text.str.len()) > MOST_FIELD_CHARACTERS)).size:
@@ -106,9 +131,11 @@ class _Check:
             )
         return pd.Series(clean_text(name, pa.array(text)), dtype="str")
 
-    def _parsed(self, column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+    def parsed(
+        self, column: "pd.Series[Any]", name: str, own: Callable[[str], object] | None = None
+    ) -> "pd.Series[Any]":
         """Such columns have few distinct values, so each is parsed once."""
-        parse, expected = _PARSERS[name]
+        parse, expected = own or _PARSERS[name][0], _PARSERS[name][1]
         codes, distinct = pd.factorize(column)
         parsed: list[object] = [None] * (len(distinct) + 1)
         bad, doubtful = np.zeros((2, len(parsed)), dtype=bool)
@@ -128,7 +155,7 @@ class _Check:
         if name not in self.columns:
             return np.full(len(self.columns), NEVER)
         found, bad = clock.read(
-            self.columns[name], not_before, [self.columns[time] for time in _TIMES if time in self.columns]
+            self.columns[name], not_before, [self.columns[each] for each in _TIMES if each in self.columns]
         )
         self.reject(bad, name, f"should be {times.EXPECTED}")
         return found

@@ -94,8 +94,10 @@ def duration_s(text: str, bare_unit_s: int = 1) -> int | None:
     if match := with_days or re.fullmatch(r"()(?:(\d+):)?(\d+):([\d.]+)", text):
         parts = zip(match.groups(), (DAY, HOUR, 60, 1), strict=True)
         return _positive(sum(float(part or 0) * unit for part, unit in parts))
-    if match := re.fullmatch(r"([\d.,]+) ?(s|min|h)", text):
-        return _positive(_with_unit(match[1]) * {"s": 1, "min": 60, "h": HOUR}[match[2]])
+    if match := re.fullmatch(r"([\d.,]+) ?(s|min|h|d)", text):
+        seconds = _with_unit(match[1]) * {"s": 1, "min": 60, "h": HOUR, "d": DAY}[match[2]]
+        # 0.0833 days are two hours, with the last digits left off.
+        return _positive(_whole(seconds / 60 - 0.5) * 60 if match[2] == "d" else round(seconds, 3))
     return _positive(_number(text) * bare_unit_s)
 
 

@@ -85,7 +85,7 @@ def test_a_mutated_log_gives_a_table_or_our_error(read, name):
 @pytest.mark.parametrize("name", FORMATS)
 def test_one_odd_byte_loses_no_job(read, name):
     content = FORMATS[name][0]([JOB | {"partition": "q~"}]).encode().replace(b"~", b"\xe9")
-    assert read(content)["partition"].item() == ("q1" if name == "SWF" else "q\ufffd")
+    assert read(content)["partition"].item() == ("q1" if name == "SWF" else r"q\xe9")
 
 
 @pytest.mark.parametrize(

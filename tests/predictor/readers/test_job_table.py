@@ -70,7 +70,7 @@ def test_other_spellings_give_the_same_table(read, saved):
 
 
 def test_one_odd_byte_loses_no_job(read):
-    assert read((HEADER + ROW.format(1)).encode().replace(b"relax", b"r\xe9lax"))["name"].item() == "r\ufffdlax"
+    assert read((HEADER + ROW.format(1)).encode().replace(b"relax", b"r\xe9lax"))["name"].item() == r"r\xe9lax"
 
 
 def test_unknown_sizes_are_missing(read):

@@ -72,7 +72,7 @@ def test_a_wrapped_id_is_another_job(read):
 
 def test_gpus_come_from_tres_and_sacct_s_own_error_is_no_log(read):
     assert only(read(f"{HEADER}|ReqTRES\n1|u|FAILED|{TIMES}|cpu=1,gres/gpu:a100=2\n"), "gpus") == [2]
-    with pytest.raises(JobriskError, match=r"export with: sacct .*ReqTRES"):
+    with pytest.raises(JobriskError, match=r"export with: .* sacct .*ReqTRES"):
         read("sacct: fatal: ReqGRES is deprecated, please use ReqTRES\n")
 
 
@@ -86,7 +86,7 @@ def test_the_locale_does_not_matter_and_the_machine_s_zone_is_the_default(tmp_pa
     command = [sys.executable, "-c", "from jobrisk.predictor.cli import main; main()", "convert", "log", "-o", "o.csv"]
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "TZ": "Asia/Tokyo"}
     run = subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True, text=True)
-    assert only(pd.read_csv(tmp_path / "o.csv"), "name", "submit") == ["größe\ufffd", "2026-01-31T00:00:00Z"]
+    assert only(pd.read_csv(tmp_path / "o.csv"), "name", "submit") == [r"größe\xff", "2026-01-31T00:00:00Z"]
     assert "read as Asia/Tokyo" in run.stderr
 
 
@@ -104,7 +104,7 @@ def test_columns_are_read_by_header_and_a_users_own_format_gets_the_command(read
         "relax",
         "PENDING",
     ]
-    with pytest.raises(JobriskError, match="Export with: squeue -a -O"):
+    with pytest.raises(JobriskError, match=r"Export with: .* squeue -a -O"):
         read("   JOBID PARTITION  NAME  USER ST\n       5     batch relax     u PD\n", history=False)
 
 

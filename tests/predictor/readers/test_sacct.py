@@ -119,7 +119,7 @@ def test_local_times_survive_the_hour_that_repeats(read):
 
 
 def test_a_missing_field_gets_the_command_to_run(read):
-    with pytest.raises(JobriskError, match=r"line 1: missing column User, Submit, End\. Export with: sacct -a"):
+    with pytest.raises(JobriskError, match=r"line 1: missing column User, Submit, End\. Export with: .* sacct -a"):
         read(export({}, fields=["JobID", "State"]))
 
 
