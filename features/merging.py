@@ -5,72 +5,95 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Bools
-from jobrisk.features.table import AT_SUBMISSION, KEY, LATER, NEVER, identities, in_order, new_order, seconds
+from jobrisk.features.arrays import Distinct, Hashes, Ints, combined, hashed
+from jobrisk.features.attempts import as_attempts, may_repeat
+from jobrisk.features.table import (
+    AT_SUBMISSION,
+    HALF_WRITTEN,
+    LATER,
+    NEVER,
+    SIZES,
+    identities,
+    in_order,
+    new_order,
+    seconds,
+)
 from jobrisk.features.task_ranges import ranges_in, task_count, written
 
-EARLIER_RUN = "@"
-"""Between the id and the start of a run that a later one shares its key with."""
 _MOST_TASKS = 4_000_001  # Slurm's largest array
+_NEVER_EDITED = ("workdir", "command")
 
 
-def merge_records(*tables: pd.DataFrame) -> pd.DataFrame:
+def merge_records(*tables: pd.DataFrame, timezone: str = "UTC") -> pd.DataFrame:
     """One row per attempt, in submission order, from tables given oldest first.
 
-    The request is the first seen, since accounting overwrites it later. The outcome is that of the
-    most final record: ended beats running, which beats pending, and of equals the last seen wins.
+    The request is the first seen, since accounting overwrites it later. The outcome is that of the most final
+    record: ended beats running, which beats pending, and of equals the last seen wins. A value that may be cut
+    short gives way to a whole one. `timezone` is the zone in which local times were read.
     """
-    return merge_and_empty(list(tables))
+    return merge_and_empty(list(tables), timezone)
 
 
-def merge_and_empty(tables: list[pd.DataFrame]) -> pd.DataFrame:
+def merge_and_empty(tables: list[pd.DataFrame], timezone: str) -> pd.DataFrame:
     """`merge_records` for a whole log: each column is let go once it is sorted, so the log is never held twice."""
-    records = _with_clusters_filled_in(pd.concat(tables, ignore_index=True))
+    records = pd.concat(tables, ignore_index=True)
     tables.clear()
+    if (repeats := may_repeat(records)).any():
+        merged = _one_per_attempt(*as_attempts(with_half_written(records[repeats]), timezone))
+        names = records.columns.tolist()
+        records = pd.DataFrame(
+            {name: pd.concat([records.pop(name)[~repeats], merged[name]], ignore_index=True) for name in names},
+            copy=False,
+        )
     if (order := new_order(records)) is not None:
         records = pd.DataFrame(
             {name: records.pop(name).array.take(order) for name in records.columns.tolist()}, copy=False
         )
-    same_as_previous = _same_attempt_as_previous(records)
-    if same_as_previous.any():
-        repeated = same_as_previous | np.roll(same_as_previous, -1)
-        first = ~same_as_previous[repeated]
-        if len(earlier := _earlier_runs(records[repeated], first)):
-            return merge_records(records.assign(job_id=earlier.combine_first(records["job_id"])))
-        records = pd.concat([records[~repeated], _one_per_attempt(records[repeated], first)]).sort_index()
+    if HALF_WRITTEN in records and records[HALF_WRITTEN].isna().all():
+        del records[HALF_WRITTEN]
     return _with_each_task_once(records).reset_index(drop=True)
 
 
-def _earlier_runs(records: pd.DataFrame, first: Bools) -> "pd.Series[str]":
-    """New ids for runs that ended before another run with the same key began."""
-    last_start = records["start"].groupby(first.cumsum()).transform("max")
-    earlier = records[(records["end"] <= last_start) & (records["start"] < last_start)]
-    return earlier["job_id"] + EARLIER_RUN + pd.Series(seconds(earlier["start"]), earlier.index).astype("str")
+def with_half_written(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Few tables have that column."""
+    return jobs if HALF_WRITTEN in jobs else jobs.assign(**{HALF_WRITTEN: pd.Series(index=jobs.index, dtype="str")})
 
 
-def _same_attempt_as_previous(records: pd.DataFrame) -> Bools:
-    keys = records[KEY].fillna({"cluster": ""})
-    return (keys == keys.shift()).all(axis=1).to_numpy()
+def _one_per_attempt(records: pd.DataFrame, attempts: Hashes) -> pd.DataFrame:
+    attempt, position, cut = pd.factorize(attempts)[0], np.arange(len(records)), records[HALF_WRITTEN]
+
+    def first_by(rank: Ints) -> Ints:
+        """Each attempt's record of the lowest rank, and of equals the first."""
+        lowest = np.full(attempt.max() + 1, np.iinfo(np.int64).max)
+        np.minimum.at(lowest, attempt, rank * len(records) + position)
+        return lowest % len(records)
+
+    known = {name: records[name].notna().to_numpy() for name in records}
+    stage = np.where(known["end"], 0, np.where(known["start"], 1, 2))
+    gaps = len(LATER) - np.sum([known[name] for name in LATER], axis=0)
+    least_final = ((2 * stage + cut.isin(LATER).to_numpy()) * len(LATER) + gaps) * len(records) - position
+    outcome = np.lexsort((least_final, attempt))[np.append(0, np.bincount(attempt).cumsum()[:-1])]
+    rows, still_cut = dict.fromkeys(LATER, outcome), np.where(cut.isin(LATER).to_numpy()[outcome], outcome, -1)
+    for name in AT_SUBMISSION:
+        doubtful = cut.isin(SIZES if name in SIZES else [name]).to_numpy() & known[name]
+        rows[name] = first_by(np.where(known[name], doubtful, 2))
+        if name in _NEVER_EDITED:
+            rows[name] = _completed(records[name], attempt, rows[name])
+        still_cut = np.where(doubtful[rows[name]], rows[name], still_cut)
+    columns = {name: records[name].array.take(chosen) for name, chosen in rows.items()}
+    return pd.DataFrame(columns | {HALF_WRITTEN: cut.array.take(still_cut, allow_fill=True)}, copy=False)
 
 
-def _with_clusters_filled_in(records: pd.DataFrame) -> pd.DataFrame:
-    """An export without the cluster's name still tells of the same job as one with it."""
-    if records["cluster"].count() in (0, len(records)):
-        return records
-    named = records.groupby(["job_id", "submit", "user"])["cluster"].transform("first")
-    return records.assign(cluster=records["cluster"].fillna(named))
-
-
-def _one_per_attempt(records: pd.DataFrame, first: Bools) -> pd.DataFrame:
-    """`first` marks where each attempt's records begin."""
-    attempt = first.cumsum()
-    end = seconds(records["end"]) % NEVER
-    known = records[list(LATER)].notna().sum(axis=1).to_numpy()
-    most_final_first = np.lexsort((-np.arange(len(records)), -known, -end, attempt))
-    request = records[list(AT_SUBMISSION)].groupby(attempt).first()
-    outcome = records[list(LATER)].take(most_final_first[first])
-    index = records.index[first]
-    return pd.concat([request.set_axis(index), outcome.set_axis(index)], axis=1)
+def _completed(texts: "pd.Series[str]", attempt: Ints, chosen: Ints) -> Ints:
+    """A text that another record of the attempt goes on with was cut short, in whatever way it was exported."""
+    places, chosen = Distinct(texts).places, chosen.copy()
+    others = np.flatnonzero((places >= 0) & (places != places[chosen[attempt]]))
+    best = dict(zip(attempt[others].tolist(), texts.iloc[chosen[attempt[others]]].tolist(), strict=True))
+    for row, own, text in zip(others.tolist(), attempt[others].tolist(), texts.iloc[others].tolist(), strict=True):
+        # sacct's fixed-width output ends a cut value with a plus.
+        if text.startswith(best[own].removesuffix("+")) and len(text) >= len(best[own]):
+            chosen[own], best[own] = row, text
+    return chosen
 
 
 def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -99,14 +122,20 @@ def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:
     return in_order(jobs.drop(index=dropped)) if dropped or renamed else jobs
 
 
+def row_keys(jobs: pd.DataFrame) -> Hashes:
+    """A hash that no two rows of a job table share."""
+    return combined(identities(jobs), hashed(jobs["job_id"]), hashed(jobs["user"]))
+
+
 def news(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[int]":
     """For each row of `after` that `before` lacks or has otherwise, the earliest moment it tells us about."""
-    position = pd.Index(identities(before)).get_indexer(pd.Index(identities(after)))
-    since = seconds(after["submit"])
+    position = pd.Index(row_keys(before)).get_indexer(pd.Index(row_keys(after)))
+    since, before, after = seconds(after["submit"]), with_half_written(before), with_half_written(after)
     old, new = before.take(position[position >= 0]), after[position >= 0]
     old = old.set_axis(new.index)
     differs = (old != new).fillna(True).astype(bool) & ~(old.isna() & new.isna())
-    changed = np.full(len(new), NEVER)
+    # A line that has turned out to be whole tells of nothing new, but its row has changed.
+    changed = np.where(differs[HALF_WRITTEN], NEVER - 1, NEVER)
     for time, columns in {
         "end": ["end", "state", "exit_code", "start_unknown"],
         "start": ["start", "node_list"],

@@ -40,7 +40,12 @@ LATER = {
 DTYPES = AT_SUBMISSION | LATER
 KEY = ["cluster", "job_id", "submit"]
 REQUIRED = ("job_id", "user", "submit", "end", "state")
+TIMES = ("submit", "start", "end")
 SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
+EARLIER_RUN = "@"
+"""Between the id and the start of a run that shares its key with a later one."""
+HALF_WRITTEN = "half_written"
+"""A column beside the table's own. For a last line without its line break, it names the column that may be cut."""
 
 HOUR = 3_600
 DAY = 86_400
@@ -75,9 +80,16 @@ def numbers(column: "pd.Series[Any]") -> Floats:
     return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
+def job_ids(jobs: pd.DataFrame) -> "pd.Series[str]":
+    """The ids as the scheduler gave them, without the mark of an earlier run."""
+    ids = jobs["job_id"]
+    marked = ids.str.contains(EARLIER_RUN, regex=False).any()
+    return ids.str.replace(rf"{EARLIER_RUN}[\d-]*$", "", regex=True) if marked else ids
+
+
 def identities(jobs: pd.DataFrame) -> Hashes:
-    """A hash of each attempt's key."""
-    return combined(hashed(jobs["cluster"]), hashed(jobs["job_id"]), seconds(jobs["submit"]).astype(np.uint64))
+    """A hash of each job's key. A later run of the job does not change it."""
+    return combined(hashed(jobs["cluster"]), hashed(job_ids(jobs)), seconds(jobs["submit"]).astype(np.uint64))
 
 
 def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -95,8 +107,8 @@ def new_order(jobs: pd.DataFrame) -> Ints | None:
     # Comparing text is slow, so only the seconds whose jobs are not in order already get the full sort.
     ascending = (digits[:-1] < digits[1:]) | ((digits[:-1] == digits[1:]) & (ids[:-1] < ids[1:]))
     mixed = np.isin(submit, submit[1:][(submit[:-1] == submit[1:]) & ~ascending])
-    cluster = jobs["cluster"].array.take(order[mixed])
-    keys = pa.table({"submit": submit[mixed], "digits": digits[mixed], "job_id": ids[mixed], "cluster": cluster})
+    owners = {name: jobs[name].array.take(order[mixed]) for name in ("cluster", "user")}
+    keys = pa.table({"submit": submit[mixed], "digits": digits[mixed], "job_id": ids[mixed], **owners})
     order[mixed] = order[mixed][pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
     return None if (order[1:] > order[:-1]).all() else order
 

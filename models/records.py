@@ -5,6 +5,9 @@ from typing import Any
 
 from jobrisk.features.table import iso
 
+MODEL_VERSION = 1
+"""Raise it when a stored model or cluster table would no longer load, or would be given other features."""
+
 
 @dataclass(frozen=True)
 class Candidate:

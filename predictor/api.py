@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Unpack
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from jobrisk.features.arrays import Bools
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.queue_features import LOST_AFTER_S, Queue
+from jobrisk.features.queue_features import Queue
 from jobrisk.features.table import complete, iso
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.conformal import checkpoints
@@ -28,7 +29,7 @@ from jobrisk.predictor.live import records as slurm
 from jobrisk.predictor.partitions import on_each_partition
 from jobrisk.predictor.pending import among_history, holds, is_pending
 from jobrisk.predictor.predictions import predictions
-from jobrisk.predictor.readers.logs import read_history, read_jobs
+from jobrisk.predictor.readers.logs import read_jobs, read_records, require_jobs
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
@@ -36,6 +37,7 @@ from jobrisk.predictor.score_columns import COLUMNS
 from jobrisk.predictor.scoring import Scorer
 from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import MANIFEST, Store
+from jobrisk.predictor.store.history import History
 from jobrisk.predictor.store.manifest import Manifest
 
 _log = logging.getLogger(__name__)
@@ -59,19 +61,24 @@ class Predictor:
         folder: str | os.PathLike[str],
         settings: Settings | None = None,
         *,
+        replace: bool = False,
         track: Track | None = None,
         **reading: Unpack[Reading],
     ) -> "Predictor":
-        """Make a store from a history, given as for `read_jobs`, and fit the current window."""
+        """Make a store from a history, given as for `read_jobs`, and fit the current window.
+
+        The jobs of a store that is there already are kept, unless `replace` is true.
+        """
         store = Store(Path(folder))
         reading["timezone"] = timezone = zone_name(reading.get("timezone") or store.timezone())
         training.train(
             store,
-            lambda: complete(read_history(logs, **reading)),
+            lambda: require_jobs(read_records(logs, **reading), logs),
             settings or Settings(),
             timezone,
             int(time.time()),
             Runner(track),
+            discard_history=replace,
         )
         predictor = cls(folder)
         _say_if_rates_serve(predictor.windows[-1])
@@ -84,37 +91,44 @@ class Predictor:
         folder: str | os.PathLike[str],
         settings: Settings | None = None,
         *,
+        replace: bool = False,
         track: Track | None = None,
         timezone: str | None = None,
     ) -> "Predictor":
         """`train` on this machine's Slurm. If sacct fails part way, a new store keeps what was read until then."""
         store, now, runner = Store(Path(folder)), int(time.time()), Runner(track)
-        timezone = zone_name(timezone or store.timezone())
-        fetched = slurm.fetch(_past_moment(since, timezone, now), now, complete(pd.DataFrame()), runner)
-        if fetched.problem and (fetched.jobs.empty or (store.folder / MANIFEST).exists()):
+        timezone, known = zone_name(timezone or store.timezone()), slurm.Known(History(store.folder), {})
+        if not replace:
+            with suppress(JobriskError):
+                known = _known_of_slurm(store)
+        fetched = slurm.fetch(known, _past_moment(since, timezone, now), now, runner)
+        if fetched.problem and (store.folder / MANIFEST).exists():
             raise fetched.problem
-        if fetched.jobs.empty:
-            raise JobriskError(f"Slurm's accounting has no jobs since {since}")
         training.train(
-            store, lambda: fetched.jobs, settings or Settings(), timezone, int(time.time()), runner, fetched.until
+            store,
+            lambda: fetched.jobs,
+            settings or Settings(),
+            timezone,
+            int(time.time()),
+            runner,
+            discard_history=replace,
+            slurm_read_until=fetched.read_until,
         )
         return cls(folder)._after_slurm(fetched)
 
     def update_from_slurm(self, since: str | datetime | None = None, *, track: Track | None = None) -> bool:
         """`update` with what this machine's Slurm has recorded since the last call, or since `since`."""
-        now, runner, manifest = int(time.time()), Runner(track), self.manifest
-        resume = min(manifest.slurm_read_until or manifest.span[1], now) - slurm.OVERLAP_S
-        start = resume if since is None else min(_past_moment(since, manifest.timezone, now), resume)
-        unfinished = self._store.read(lambda each: self._store.history(each).unfinished(start - LOST_AFTER_S))
-        fetched = slurm.fetch(start, now, unfinished, runner)
-        refitted = training.update(self._store, fetched.jobs, int(time.time()), runner, fetched.until)
+        now, runner, timezone = int(time.time()), Runner(track), self.manifest.timezone
+        start = None if since is None else _past_moment(since, timezone, now)
+        fetched = slurm.fetch(_known_of_slurm(self._store), start, now, runner)
+        refitted = training.update(self._store, fetched.jobs, timezone, int(time.time()), runner, fetched.read_until)
         self._after_slurm(fetched)
         return refitted
 
     def _after_slurm(self, fetched: slurm.Fetched) -> "Predictor":
         if fetched.problem:
             resume = f"`jobrisk update --slurm --model {self._store.folder}` goes on from there"
-            raise JobriskError(f"{fetched.problem}. The jobs up to {iso(fetched.until)} are stored; {resume}.")
+            raise JobriskError(f"{fetched.problem}. What was read until then is stored; {resume}.")
         _say_if_rates_serve(self.windows[-1])
         return self
 
@@ -127,11 +141,15 @@ class Predictor:
         """Each fitted window's candidates, scores and winner. The last one serves."""
         return self.manifest.windows
 
+    def ages(self, now: int) -> tuple[int, int]:
+        """The seconds since the serving window began, and since the last event on record."""
+        return self._store.read(lambda manifest: self._store.ages(manifest, now))
+
     def update(self, logs: Logs | None = None, *, track: Track | None = None, **reading: Unpack[Reading]) -> bool:
         """Add records, and refit if a window is due or the model is stale. Returns whether it refitted."""
-        reading["timezone"] = reading.get("timezone") or self.manifest.timezone
-        records = pd.DataFrame() if logs is None else read_jobs(logs, **reading)
-        refitted = training.update(self._store, complete(records), int(time.time()), Runner(track))
+        reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
+        records = complete(pd.DataFrame()) if logs is None else read_records(logs, **reading)
+        refitted = training.update(self._store, records, timezone, int(time.time()), Runner(track))
         _say_if_rates_serve(self.windows[-1])
         return refitted
 
@@ -215,6 +233,10 @@ class Predictor:
         start = max((window.start for window in manifest.schedule if window.start <= now), default=now)
         clusters = cache.load_clusters(self._store.folder, manifest)
         return training.fit_at(self._store.history(manifest), clusters, start, manifest.settings, Runner())
+
+
+def _known_of_slurm(store: Store) -> slurm.Known:
+    return store.read(lambda manifest: slurm.Known(store.history(manifest), manifest.slurm_read_until))
 
 
 def _past_moment(since: str | datetime, timezone: str, now: int) -> int:

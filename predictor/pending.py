@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jobrisk.features.arrays import Bools, Distinct, Ints, combined, hashed
+from jobrisk.features.arrays import Bools, Distinct, Ints
 from jobrisk.features.labels import FINAL_STATES
-from jobrisk.features.merging import merge_records
-from jobrisk.features.table import AT_SUBMISSION, NEVER, SIZES, complete, identities, in_order, seconds, timestamps
+from jobrisk.features.merging import merge_records, row_keys
+from jobrisk.features.table import AT_SUBMISSION, NEVER, SIZES, complete, in_order, seconds, timestamps
 from jobrisk.features.text_keys import letters, patterns
 from jobrisk.predictor.readers.validation import UNDER_WAY
 
@@ -95,8 +95,7 @@ def among_history(
     asked = complete(jobs[list(AT_SUBMISSION)].assign(submit=submit, state="PENDING")[pending])
     known = merge_records(history, jobs[~pending & ~unsubmitted])
     # By user too, or naming another user's job would show in the score how that job ended.
-    keys = [combined(identities(each), hashed(each["user"])) for each in (known, asked)]
-    known = known[~np.isin(keys[0], keys[1])]
+    known = known[~np.isin(row_keys(known), row_keys(asked))]
     # Other users' jobs feed only site-wide rates, so their text need not be clustered.
     known = known.assign(**{name: known[name].where(known["user"].isin(asked["user"])) for name in _TEXTS})
     table = in_order(pd.concat([asked, known], ignore_index=True))

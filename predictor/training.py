@@ -1,16 +1,19 @@
 """Adding records to a store, and refitting when a window is due."""
 
 import logging
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
 
+from jobrisk.features.attempts import ShiftedTimesError
 from jobrisk.features.groups import group_jobs
 from jobrisk.features.job_arrays import JobArrays
 from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import DAY, NEVER, in_order
+from jobrisk.features.table import DAY, NEVER, complete, in_order
 from jobrisk.features.timeline import Timeline
 from jobrisk.models import sampling
 from jobrisk.models.fitted import Fit
@@ -18,8 +21,9 @@ from jobrisk.models.runner import Runner
 from jobrisk.models.schedule import Window, windows_after, windows_from_scratch
 from jobrisk.models.settings import Settings
 from jobrisk.predictor.store import cache
-from jobrisk.predictor.store.folder import Store
-from jobrisk.predictor.store.history import History
+from jobrisk.predictor.store.files import DamagedStoreError
+from jobrisk.predictor.store.folder import MANIFEST, Store
+from jobrisk.predictor.store.history import History, read_part
 from jobrisk.predictor.store.manifest import Manifest
 
 _log = logging.getLogger(__name__)
@@ -32,48 +36,101 @@ def train(
     timezone: str,
     clock: int,
     runner: Runner,
-    slurm_read_until: int = 0,
+    *,
+    discard_history: bool = False,
+    slurm_read_until: Mapping[str, int] = {},
 ) -> None:
-    """`read` gives the jobs. Called here, it lets them be freed once they are stored."""
+    """Fit afresh, on the given jobs together with those that the store holds already.
+
+    `read` gives the jobs. Called here, it lets them be freed once they are stored.
+    """
     jobs = read()
     store.create()
     with store.writing():
-        replaced = store.current_histories()
-        history = store.new_history().add(jobs)[0]
+        history, before = (store.new_history(), None) if discard_history else _stored_history(store, timezone)
+        stored, history = history.jobs, history.add(jobs, timezone, clock).history
         del jobs
         pa.default_memory_pool().release_unused()
         manifest = Manifest(
             settings=settings,
             timezone=timezone,
-            trained_at=min(clock, max(part.last_event for part in history.parts) + 1),
+            trained_at=min(clock, max((part.last_event for part in history.parts), default=clock) + 1),
             history_folder=history.folder.name,
             parts=history.parts,
-            replaced_folders=replaced,
-            slurm_read_until=slurm_read_until,
+            replaced_folders=() if discard_history else _set_aside(store, history, before),
+            slurm_read_until=(before.slurm_read_until if before else {}) | dict(slurm_read_until),
         )
         store.commit(_with_current_window(store, manifest, None, NEVER, clock, runner))
-    for name in replaced:
-        _log.warning(f"The store's earlier history is kept in {store.folder / name} until the next train.")
+    if stored:
+        _log.warning(f"The {stored:,} jobs that the store held are kept. To start afresh instead, give --replace.")
+    if before and before.settings != settings:
+        changes = (
+            f"{name} is now {value}, not {vars(before.settings)[name]}"
+            for name, value in vars(settings).items()
+            if value != vars(before.settings)[name]
+        )
+        _log.warning(f"The store's settings have changed: {'; '.join(changes)}.")
+    for name in manifest.replaced_folders:
+        _log.warning(f"An earlier history is set aside in {store.folder / name}. It can be read as a LOG.")
 
 
-def update(store: Store, records: pd.DataFrame, clock: int, runner: Runner, slurm_read_until: int = 0) -> bool:
-    """Returns whether a model was fitted."""
+def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | None]:
+    """The store's history and manifest. From a damaged store, a new history of every part that can still be read."""
+    manifest = None
+    if (store.folder / MANIFEST).exists():
+        with suppress(DamagedStoreError):
+            manifest = store.manifest()
+            history = store.read(store.history)
+            for part in history.parts:
+                history.read(part)
+            return history, manifest
+    folders = [store.folder / manifest.history_folder] if manifest else store.histories()
+    paths = sorted((path for folder in folders for path in folder.glob("jobs-*")), key=os.path.getmtime)
+    history = store.new_history()
+    for path in paths:
+        try:
+            history = history.add(in_order(read_part(path)), timezone).history
+        except (DamagedStoreError, ShiftedTimesError):
+            _log.warning(f"{path} cannot be merged in, so its jobs are in the store only if the logs have them.")
+    # Whatever `--slurm` had fetched may be among what is lost.
+    return history, manifest and replace(manifest, slurm_read_until={})
+
+
+def _set_aside(store: Store, history: History, before: Manifest | None) -> tuple[str, ...]:
+    """The folders of a damaged store stay as they are, in case more can be saved from them."""
+    names = {path.name for path in store.histories()}
+    if before:
+        names &= {*before.replaced_folders, before.history_folder}
+    return tuple(sorted(names - {history.folder.name}))
+
+
+def update(
+    store: Store,
+    records: pd.DataFrame,
+    timezone: str,
+    clock: int,
+    runner: Runner,
+    slurm_read_until: Mapping[str, int] = {},
+) -> bool:
+    """Add records, and refit if a window is due or the cache is stale. Returns whether a model was fitted."""
     with store.writing():
         before = store.read(lambda manifest: manifest)
-        history, changed, earliest = store.history(before).add(records)
-        _log.info(f"{len(changed):,} jobs are new or changed.")
-        manifest = replace(before, parts=history.parts, slurm_read_until=max(before.slurm_read_until, slurm_read_until))
+        change = store.history(before).add(records, timezone, clock)
+        _log.info(f"{len(change.jobs):,} jobs are new or changed.")
+        read_until = before.slurm_read_until | dict(slurm_read_until)
+        manifest = replace(before, parts=change.history.parts, slurm_read_until=read_until)
         try:
             cache.model_bytes(store.folder, before)
             known = cache.load_clusters(store.folder, before)
         except cache.StaleCacheError:
             _log.info("Rebuilding the model from the history.")
-            clusters, manifest = None, replace(manifest, schedule=())
-        else:
-            clusters = group_jobs(in_order(changed), before.settings.clustering, known).clusters
+            known, manifest = None, replace(manifest, schedule=())
+        clusters = None
+        if known is not None and not change.reworded:
+            clusters = group_jobs(change.jobs, before.settings.clustering, known).clusters
             if clusters is not known:
                 manifest = cache.save_clusters(store.folder, manifest, clusters)
-        manifest = _with_current_window(store, manifest, clusters, earliest, clock, runner)
+        manifest = _with_current_window(store, manifest, clusters, change.earliest, clock, runner)
         if manifest != before:
             store.commit(manifest)
         return manifest.model_file != before.model_file
@@ -102,9 +159,9 @@ def _with_current_window(
     """Fit the newest window, unless its model is there and nothing from before its start has changed."""
     history, settings = store.history(manifest), manifest.settings
     if clusters is None:
+        clusters = group_jobs(complete(pd.DataFrame()), settings.clustering).clusters
         for part in runner.tracked(history.parts, len(history.parts), "Clustering names and paths"):
             clusters = group_jobs(in_order(history.read(part)), settings.clustering, clusters).clusters
-        assert clusters is not None
         manifest = cache.save_clusters(store.folder, manifest, clusters)
     settled = [window for window in manifest.schedule if window.start <= earliest_change]
     schedule = _extended(settled, history, manifest, clock)

@@ -11,7 +11,7 @@ from jobrisk.predictor.wording import MARGIN_NOTE
 
 def show_store(manifest: Manifest, *, refitted: bool) -> None:
     window, (first, last) = manifest.windows[-1], manifest.span
-    click.echo(f"History: {manifest.jobs:,} jobs, {iso(first)} to {iso(last)}")
+    click.echo(f"History: {manifest.jobs:,} jobs" + f", {iso(first)} to {iso(last)}" * bool(manifest.jobs))
     click.echo(f"Labels:  {manifest.settings.policy}")
     status = "" if refitted else "; no refit is due"
     since = f", window from {iso(window.start)}" if window.start else ""

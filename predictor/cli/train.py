@@ -17,12 +17,13 @@ _slurm = click.option("--slurm", is_flag=True, help="Ask this machine's sacct an
 @options.model
 @_slurm
 @click.option("--since", metavar="DATE", help="With --slurm: where the history begins.")
+@click.option("--replace", is_flag=True, help="Delete the jobs that the store holds, in place of keeping them.")
 @options.settings
 @options.reading
 def train(
-    logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, reading: Reading, **settings: Any
+    logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, replace: bool, reading: Reading, **settings: Any
 ) -> None:
-    """Make a model store from a history of jobs.
+    """Make a model store from a history of jobs, or fit an existing one afresh with more jobs.
 
     LOG is a Slurm, PBS, LSF, Grid Engine or SWF log, or a table: a file, a folder of files, or - for standard input.
     """
@@ -35,9 +36,11 @@ def train(
     with progress("Training") as track:
         chosen = options.settings_from(settings)
         if since:
-            predictor = Predictor.train_from_slurm(since, model, chosen, track=track, timezone=reading["timezone"])
+            predictor = Predictor.train_from_slurm(
+                since, model, chosen, replace=replace, track=track, timezone=reading["timezone"]
+            )
         else:
-            predictor = Predictor.train(logs, model, chosen, track=track, **reading)
+            predictor = Predictor.train(logs, model, chosen, replace=replace, track=track, **reading)
     show_store(predictor.manifest, refitted=True)
 
 

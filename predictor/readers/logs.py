@@ -9,18 +9,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_and_empty
-from jobrisk.features.table import DTYPES, complete
+from jobrisk.features.table import DTYPES, HALF_WRITTEN, SIZES, complete
 from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import columns, formats
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
-from jobrisk.predictor.readers.sources import Logs, name_of, opened, sources_in
+from jobrisk.predictor.readers.sources import _DECOMPRESSORS, Logs, name_of, opened, sources_in
 from jobrisk.predictor.readers.tally import Tally
 from jobrisk.predictor.readers.text import Text
 from jobrisk.predictor.readers.times import TimeReader
 from jobrisk.predictor.readers.validation import validate
+
+_PARQUET = b"PAR1"
 
 
 def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -> pd.DataFrame:
@@ -34,55 +37,93 @@ def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -
 
     Counts and rejected rows go to the "jobrisk" logger. Past 5% of bad rows, JobriskError is raised.
     """
-    formats.check(reading)
-    sources, run = sources_in(logs), _Run(history, reading)
-    for source in sources:
-        if isinstance(source, pd.DataFrame):
-            run.take(name_of(source), "row", [columns.from_frame(source, name_of(source), reading)])
-        else:
-            run.read_file(source, alone=len(sources) == 1)
-    run.tally.refuse_if_mostly_bad()
-    tables = run.tables or [complete(pd.DataFrame())]
     if history:
-        jobs = merge_and_empty(tables)
-        jobs = jobs if jobs["start_unknown"].any() else jobs.drop(columns="start_unknown")
-    else:
-        jobs = pd.concat(tables, ignore_index=not isinstance(logs, pd.DataFrame))
-        run.given.discard("start_unknown")
-        run.given.update(["start_unknown"] if (jobs["start_unknown"] & jobs["end"].notna()).any() else [])
-        jobs = jobs[[name for name in (*DTYPES, "reason") if name in run.given]]
-    if not isinstance(logs, pd.DataFrame) or run.tally.rejected or run.tally.zones or run.tally.notes:
-        run.tally.report(kept=len(jobs))
+        return as_exported(read_records(logs, **reading))
+    run = _Run(logs, history=False, reading=reading)
+    run.tally.refuse_if_mostly_bad()
+    jobs = pd.concat(run.tables, ignore_index=not isinstance(logs, pd.DataFrame))
+    run.given.discard("start_unknown")
+    run.given.update(["start_unknown"] if (jobs["start_unknown"] & jobs["end"].notna()).any() else [])
+    run.report(kept=len(jobs))
+    return jobs[[name for name in (*DTYPES, "reason") if name in run.given]]
+
+
+def read_records(logs: Logs, *, refuse_bad: bool = True, **reading: Unpack[Reading]) -> pd.DataFrame:
+    """A history as the store takes it: with every column, and with a mark on each line that may be cut short."""
+    run = _Run(logs, history=True, reading=reading)
+    if refuse_bad:
+        run.tally.refuse_if_mostly_bad()
+    jobs = merge_and_empty(run.tables, min(run.tally.zones, default="UTC"))
+    if error := shifted_copies(jobs)[1]:
+        raise error
+    run.report(kept=len(jobs))
     return jobs
 
 
-def read_history(logs: Logs, **reading: Unpack[Reading]) -> pd.DataFrame:
-    """`read_jobs`, where no jobs is an error."""
-    jobs = read_jobs(logs, **reading)
+def is_packed(content: bytes) -> bool:
+    """Whether it is compressed or Parquet, and so may unpack to far more than its size."""
+    return content.startswith((*_DECOMPRESSORS, _PARQUET))
+
+
+def as_exported(records: pd.DataFrame) -> pd.DataFrame:
+    """The job table as users get it, without the columns that say nothing to them."""
+    unneeded = [HALF_WRITTEN] if records["start_unknown"].any() else [HALF_WRITTEN, "start_unknown"]
+    return records.drop(columns=unneeded, errors="ignore")
+
+
+def require_jobs(jobs: pd.DataFrame, logs: Logs) -> pd.DataFrame:
     if jobs.empty:
         raise JobriskError(f"{name_of(sources_in(logs)[0])}: the log is empty: it holds no jobs")
     return jobs
 
 
+def read_history(logs: Logs, **reading: Unpack[Reading]) -> pd.DataFrame:
+    """`read_jobs`, where no jobs is an error."""
+    return require_jobs(read_jobs(logs, **reading), logs)
+
+
 class _Run:
-    def __init__(self, history: bool, reading: Reading) -> None:
-        self._history, self._reading = history, reading
+    """Reads every source into `tables`, and counts what became of its rows."""
+
+    def __init__(self, logs: Logs, *, history: bool, reading: Reading) -> None:
+        formats.check(reading)
+        self._history, self._reading, self._one_frame = history, reading, isinstance(logs, pd.DataFrame)
         self.tables: list[pd.DataFrame] = []
         self.given = {"user"}
         self.tally = Tally()
         self._carried: dict[str, Any] = {}
+        self._last_column = ""
+        for source in (sources := sources_in(logs)):
+            if isinstance(source, pd.DataFrame):
+                self.take(name_of(source), "row", [columns.from_frame(source, name_of(source), reading)])
+            else:
+                self.read_file(source, alone=len(sources) == 1)
+        self.tables = self.tables or [complete(pd.DataFrame())]
+
+    def report(self, kept: int) -> None:
+        if not self._one_frame or self.tally.rejected or self.tally.zones or self.tally.notes:
+            self.tally.report(kept)
 
     def read_file(self, path: Path, *, alone: bool) -> None:
         source = name_of(path)
         with opened(path) as stream:
-            if stream.peek(4).startswith(b"PAR1"):
+            if stream.peek(4).startswith(_PARQUET):
                 self.take(source, "row", self._parquet(stream.read(), source))
             elif (text := Text(source, stream, self._carried)).head.strip():
                 last_rejected = self.take(source, "line", formats.read(text, self._reading))
-                self.tally.half_written += text.unfinished_line in last_rejected
+                if text.unfinished_line in last_rejected:
+                    self.tally.half_written += 1
+                elif text.unfinished_line is not None:
+                    self._mark_last_row()
             elif alone:
                 # Among several files, an empty one is just a day without jobs.
                 raise JobriskError(f"{source}: the file is empty")
+
+    def _mark_last_row(self) -> None:
+        """An editor leaves out the last line break, and so does an export that is still being written."""
+        if self._last_column and len(jobs := self.tables[-1]):
+            marks = pd.Series(self._last_column, jobs.index, "str").where(jobs.index == jobs.index[-1])
+            self.tables[-1] = jobs.assign(**{HALF_WRITTEN: marks})
 
     def _parquet(self, data: bytes, source: str) -> Iterator[RawLog]:
         frame = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read().to_pandas(ignore_metadata=True)
@@ -95,6 +136,7 @@ class _Run:
         for raw in _one_ahead(iter(batches)) if threads() > 1 else batches:
             jobs, rejections = validate(raw, source, unit, clock, history=self._history)
             self.tables.append(jobs)
+            self._last_column = _in_job_table(raw.last_column)
             self.given.update(raw.columns.columns)
             self.tally.valid += len(jobs)
             self.tally.skipped += raw.skipped
@@ -103,6 +145,11 @@ class _Run:
             last_rejected += [rejection.lines[-1] for rejection in rejections]
         self.tally.zones.update([clock.zone_used] if clock.zone_used else [])
         return last_rejected
+
+
+def _in_job_table(column: str) -> str:
+    """The readers' other columns, such as a TRES list, all become sizes. Any one of those stands for them all."""
+    return column if column in (*DTYPES, "", "reason") else SIZES[0]
 
 
 def _one_ahead(batches: Iterator[RawLog]) -> Iterator[RawLog]:

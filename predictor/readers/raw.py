@@ -8,8 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import pandas as pd
 import pyarrow as pa
 
-from jobrisk.features.merging import EARLIER_RUN
-from jobrisk.features.table import REQUIRED
+from jobrisk.features.table import EARLIER_RUN, REQUIRED
 
 Row: TypeAlias = dict[str, str | None]
 Record = TypeVar("Record")

@@ -19,10 +19,14 @@ class StaleCacheError(JobriskError):
         super().__init__(f"{folder}: {why}. The history is intact: run `jobrisk update --model {folder}` to rebuild.")
 
 
+class OtherVersionError(StaleCacheError):
+    pass
+
+
 def model_bytes(folder: Path, manifest: Manifest) -> bytes:
     """The model file, once it is known to be whole and to match what is installed."""
     if changed := [name for name, version in installed().items() if manifest.libraries.get(name) != version]:
-        raise StaleCacheError(folder, f"the model was fitted with another version of {', '.join(changed)}")
+        raise OtherVersionError(folder, f"the model was fitted with another version of {', '.join(changed)}")
     try:
         with files.reading(folder / manifest.model_file) as file:
             content = file.read()

@@ -1,6 +1,8 @@
 """Store files: private, written once under a fresh name, and read only if nobody else could have written them."""
 
 import os
+import pwd
+import re
 import secrets
 import stat
 from bisect import bisect_left
@@ -16,6 +18,7 @@ import pyarrow.parquet
 
 from jobrisk.features.errors import JobriskError
 
+TRUSTED_USERS = "JOBRISK_TRUSTED_USERS"
 _ROW_GROUP = 8_192
 
 
@@ -28,9 +31,22 @@ def fresh_name(kind: str, suffix: str = "") -> str:
     return f"{kind}-{secrets.token_hex(8)}{suffix}"
 
 
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
 def require_trusted(path: Path, status: os.stat_result) -> None:
-    if status.st_uid not in (0, os.geteuid()):
-        problem = f"it belongs to user {status.st_uid}, not to you or root"
+    named = re.split(r"[,\s]+", os.environ.get(TRUSTED_USERS, ""))
+    if status.st_uid not in (0, os.geteuid()) and not {owner := user_name(status.st_uid), str(status.st_uid)} & {
+        *named
+    }:
+        problem = (
+            f"it belongs to {owner}, not to you or root. Ask the server with --socket, or run the command as {owner}, "
+            f"or set {TRUSTED_USERS}={owner} if you trust {owner} to run code as you."
+        )
     elif status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         problem = "others may write to it (if nobody has, run chmod -R go-w on the store)"
     else:
@@ -77,10 +93,16 @@ def write_by_user(path: Path, frame: pd.DataFrame) -> None:
         pyarrow.parquet.write_table(table, file, row_group_size=_ROW_GROUP, write_page_checksum=True)
 
 
+@contextmanager
+def _parquet(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
+    """Arrow gets a file of its own. A worker thread that still holds a Python object at exit aborts the process."""
+    with reading(path) as checked, pa.OSFile(f"/dev/fd/{checked.fileno()}") as file:
+        yield pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+
+
 def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[str] | None = None) -> pd.DataFrame:
     """`users` are sorted; None means everyone."""
-    with reading(path) as file:
-        parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+    with _parquet(path) as parquet:
         if users is None:
             table = parquet.read(columns)
         else:
@@ -91,8 +113,7 @@ def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[s
 
 def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:
     """The jobs without an end. Most parts have none, which their statistics tell at no cost."""
-    with reading(path) as file:
-        parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+    with _parquet(path) as parquet:
         column, groups = parquet.schema_arrow.get_field_index("end"), range(parquet.num_row_groups)
         wanted = [group for group in groups if parquet.metadata.row_group(group).column(column).statistics.null_count]
         table = _read_groups(parquet, wanted, columns)

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.store import files
@@ -39,7 +39,7 @@ class Store:
             with files.reading(path) as file:
                 return Manifest.from_json(file.read())
         except NewerFormatError as error:
-            raise JobriskError(f"{path}: {error}") from error
+            raise NewerFormatError(f"{path}: {error}") from error
 
     def read(self, task: Callable[[Manifest], Result]) -> Result:
         """Run `task` on the current state, and again on the next if a writer removed its files meanwhile."""
@@ -72,6 +72,7 @@ class Store:
         """Make the folder, private to its owner, unless it is a store already."""
         with self._os_errors("written"):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._require_owner()
             names = [path.name for path in self.folder.iterdir()]
             others = [name for name in names if not OUR_NAMES.fullmatch(name) and name != LOCK]
             if MANIFEST in names and len(others) < len(names):
@@ -79,9 +80,7 @@ class Store:
                 return
             if others:
                 raise JobriskError(f"{self.folder}: holds {min(others)} and is no model store. Name a new folder.")
-            if self.folder.stat().st_uid == os.geteuid():
-                self.folder.chmod(0o700)
-            files.require_trusted(self.folder, self.folder.stat())
+            self.folder.chmod(0o700)
 
     def new_history(self) -> History:
         folder = self.folder / files.fresh_name("history")
@@ -95,23 +94,37 @@ class Store:
             return self.manifest().timezone
         return None
 
-    def current_histories(self) -> tuple[str, ...]:
-        """The history that a new `train` would replace. If the manifest cannot say, every one there is."""
-        if (self.folder / MANIFEST).exists():
-            with suppress(DamagedStoreError):
-                return (self.manifest().history_folder,)
-        return tuple(sorted(path.name for path in self.folder.glob("history-*")))
+    def histories(self) -> list[Path]:
+        """Every folder of history, whether or not the manifest names it."""
+        return sorted(path for path in self.folder.glob("history-*") if OUR_NAMES.fullmatch(path.name))
+
+    def ages(self, manifest: Manifest, now: int) -> tuple[int, int]:
+        """The seconds since the serving window began, and since the last event on record up to `now`."""
+        last_event = self.history(manifest).last_event(now)
+        return manifest.model_age(now), now - (min(manifest.trained_at, now) if last_event is None else last_event)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Wait for other writers. Afterwards, whatever happened, tidy up to match the manifest."""
-        with self._os_errors("written"), os.fdopen(os.open(self.folder / LOCK, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+        with self._os_errors("written"), self._lock_file() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
                 yield
             finally:
                 with suppress(JobriskError, OSError):
                     self.read(self._remove_unnamed)
+
+    def _lock_file(self) -> IO[str]:
+        self._require_owner()
+        return os.fdopen(os.open(self.folder / LOCK, os.O_RDWR | os.O_CREAT, 0o600))
+
+    def _require_owner(self) -> None:
+        """Even root would leave files that the owner could not read."""
+        if (owner := self.folder.stat().st_uid) != os.geteuid():
+            name = files.user_name(owner)
+            raise JobriskError(
+                f"{self.folder}: belongs to {name}, and only its owner writes a store: use sudo -u {name}"
+            )
 
     def commit(self, manifest: Manifest) -> None:
         draft = self.folder / files.fresh_name("manifest", ".json")
@@ -133,4 +146,7 @@ class Store:
         try:
             yield
         except OSError as error:
-            raise JobriskError(f"{self.folder}: the model store cannot be {done}: {error.strerror or error}") from error
+            problem = f"{self.folder}: the model store cannot be {done}: {error.strerror or error}"
+            if isinstance(error, PermissionError) and done == "read":
+                problem += ". Ask the server with --socket, or have the owner share it with a group: chmod -R g+rX"
+            raise JobriskError(problem) from error

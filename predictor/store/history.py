@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jobrisk.features import questions
-from jobrisk.features.arrays import Ints
+from jobrisk.features.arrays import Hashes, Ints, combined, hashed
+from jobrisk.features.attempts import MINUTE, ShiftedTimesError, shifted_copies
 from jobrisk.features.circumstances import LEAD_UP_S
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.merging import merge_records, news
+from jobrisk.features.merging import merge_records, news, row_keys
 from jobrisk.features.queue_features import LOST_AFTER_S
-from jobrisk.features.table import DTYPES, NEVER, complete, in_order, seconds
+from jobrisk.features.table import DAY, DTYPES, HALF_WRITTEN, HOUR, NEVER, TIMES, complete, in_order, job_ids, seconds
 from jobrisk.predictor.store import files
 
 PART_JOBS = 100_000
@@ -32,40 +36,80 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Change:
+    """What adding records did."""
+
+    history: "History"
+    jobs: pd.DataFrame
+    """The rows that are new or changed."""
+    earliest: int
+    """The earliest moment that they tell about."""
+    reworded: bool = False
+    """Whether a name or path that was on record is no longer, or not at the same time."""
+
+
+@dataclass(frozen=True)
 class History:
     folder: Path
     parts: tuple[Part, ...] = ()
 
-    def read(self, part: Part, users: list[str] | None = None) -> pd.DataFrame:
-        return complete(files.read_by_user(self.folder / part.file, users))
+    @property
+    def jobs(self) -> int:
+        return sum(part.jobs for part in self.parts)
 
-    def add(self, records: pd.DataFrame) -> tuple["History", pd.DataFrame, int]:
-        """Merge a job table in, writing new files only for parts that change.
+    def read(self, part: Part) -> pd.DataFrame:
+        return read_part(self.folder / part.file)
 
-        Returns the new history, the rows that changed, and the earliest moment that they tell about.
+    def add(self, records: pd.DataFrame, timezone: str = "UTC", clock: int = NEVER) -> "Change":
+        """Merge a job table in, writing new files only for the parts that change.
+
+        `timezone` is the zone in which local times were read. A stored event after `clock` gives way to the
+        same job's new record.
         """
         if not self.parts:
-            return History(self.folder, self._write(records)), records, 0
-        owner = np.searchsorted([part.first_submit for part in self.parts[1:]], seconds(records["submit"]), "right")
+            return Change(History(self.folder, self._write(records)), records, 0 if len(records) else NEVER)
+        related = [self._related(part, records) for part in range(len(self.parts))]
+        before = pd.concat([records.iloc[:0], *related], ignore_index=True)
+        after = merge_records(_without_future(before, records, clock), records, timezone=timezone)
+        copies, error = shifted_copies(after)
+        if error and copies > shifted_copies(before)[0]:
+            raise ShiftedTimesError(f"{error} If the store has the wrong times, train it again with --replace.")
+
+        moments, gone = news(before, after), before[~np.isin(row_keys(before), row_keys(after))]
+        touched = set(self._owners(after.loc[moments.index])) | set(self._owners(gone))
         parts: list[Part] = []
-        changed, earliest = [records.iloc[:0]], NEVER
-        for number, part in enumerate(self.parts):
-            if (theirs := owner == number).any():
-                before = self.read(part)
-                after = merge_records(before, records[theirs])
-                if len(moments := news(before, after)):
-                    changed.append(after.loc[moments.index])
-                    earliest = min(earliest, int(moments.min()))
-                    parts += self._write(after)
-                    continue
-            parts.append(part)
-        return History(self.folder, tuple(parts)), pd.concat(changed), earliest
+        for number, (part, owned) in enumerate(zip(self.parts, related, strict=True)):
+            if number in touched:
+                others = self.read(part).drop(index=owned.index)
+                parts += self._write(in_order(pd.concat([others, after[self._owners(after) == number]])))
+            else:
+                parts.append(part)
+        # A waiting range of tasks goes because its tasks have come, and those are news already.
+        lost = gone[~gone["job_id"].str.endswith("]")]
+        earliest = int(np.append(moments, seconds(lost["submit"])).min(initial=NEVER))
+        return Change(History(self.folder, tuple(parts)), after.loc[moments.index], earliest, _reworded(before, after))
+
+    def _owners(self, jobs: pd.DataFrame, shift: int = 0) -> Ints:
+        """The number of each job's part."""
+        return np.searchsorted([part.first_submit for part in self.parts[1:]], seconds(jobs["submit"]) + shift, "right")
+
+    def _related(self, number: int, records: pd.DataFrame) -> pd.DataFrame:
+        """The rows of a part that these records may tell of. The same job's times may be a time zone apart."""
+        near = records[(self._owners(records, -DAY) <= number) & (number <= self._owners(records, DAY))]
+        if near.empty:
+            return records.iloc[:0]
+        jobs = self.read(self.parts[number])
+        same_id = pc.is_in(pa.array(job_ids(jobs)), pa.array(job_ids(near))).to_numpy(zero_copy_only=False)
+        same_minute = np.isin(seconds(jobs["submit"]) // MINUTE, np.unique(seconds(near["submit"]) // MINUTE))
+        return jobs[np.asarray(same_id | same_minute)]
 
     def _write(self, jobs: pd.DataFrame) -> tuple[Part, ...]:
         submit, last_event, parts = seconds(jobs["submit"]), _last_events(jobs), []
+        if HALF_WRITTEN in jobs and jobs[HALF_WRITTEN].isna().all():
+            jobs = jobs.drop(columns=HALF_WRITTEN)
         # One second's jobs stay together, so that a record's submission time names its part.
         edges = np.unique(np.searchsorted(submit, submit[::PART_JOBS])).tolist()
-        for first, after in zip(edges, [*edges[1:], len(jobs)], strict=True):
+        for first, after in pairwise([*edges, len(jobs)]):
             path = self.folder / files.fresh_name("jobs", ".parquet")
             files.write_by_user(path, jobs.iloc[first:after])
             span = int(submit[first]), int(last_event[first:after].max())
@@ -115,9 +159,17 @@ class History:
                 shared = last_event >= reach.site_floor - LOST_AFTER_S * jobs["end"].isna().to_numpy()
                 yield in_order(jobs[(own | shared) & (seconds(jobs["submit"]) <= until)])
 
+    def last_event(self, now: int) -> int | None:
+        """The time of the newest submission, start or end up to `now`."""
+        found = [part.last_event for part in self.parts if part.last_event <= now]
+        for jobs in self.each_part(now + 1, now + 1, list(TIMES)):
+            events = np.concatenate([seconds(jobs[time]) for time in TIMES])
+            found.append(int(events[events <= now].max()))
+        return max(found, default=None)
+
     def users(self, now: int) -> set[str]:
         """Everybody whose jobs may still be in sight."""
-        last_event = min(max(part.last_event for part in self.parts), now)
+        last_event = min(max((part.last_event for part in self.parts), default=0), now)
         since = last_event - questions.USER_LOOKBACK_S - LOST_AFTER_S
         return set[str]().union(*(jobs["user"].unique() for jobs in self.each_part(since, NEVER, ["user"])))
 
@@ -175,9 +227,30 @@ class _Reach:
         self.user_floors[:] = np.maximum(self._by_count, by_age) - 2 * LEAD_UP_S
 
 
+def read_part(path: Path) -> pd.DataFrame:
+    jobs = files.read_by_user(path)
+    return complete(jobs).assign(**({HALF_WRITTEN: jobs[HALF_WRITTEN]} if HALF_WRITTEN in jobs else {}))
+
+
+def _without_future(stored: pd.DataFrame, records: pd.DataFrame, clock: int) -> pd.DataFrame:
+    """A record with a mistyped year, or from a clock that ran fast, would conflict with its own correction."""
+    future = _last_events(stored) > clock + HOUR
+    return stored[~(future & np.isin(row_keys(stored), row_keys(records)))] if future.any() else stored
+
+
+def _reworded(before: pd.DataFrame, after: pd.DataFrame) -> bool:
+    def sightings(jobs: pd.DataFrame, text: str) -> Hashes:
+        return combined(hashed(jobs["user"]), hashed(jobs[text]), seconds(jobs["submit"]).astype(np.uint64))
+
+    return not all(
+        np.isin(sightings(before, text)[before[text].notna()], sightings(after, text)).all()
+        for text in ("name", "workdir")
+    )
+
+
 def _nth_last(times: Ints, n: int) -> int:
     return int(np.partition(times, -n)[-n]) if len(times) >= n else 0
 
 
 def _last_events(jobs: pd.DataFrame) -> Ints:
-    return np.asarray(np.max([seconds(jobs[time]) % NEVER for time in ("submit", "start", "end")], axis=0))
+    return np.asarray(np.max([seconds(jobs[time]) % NEVER for time in TIMES], axis=0))

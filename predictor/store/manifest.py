@@ -1,11 +1,10 @@
 """manifest.json: what a store holds, and which files hold it."""
 
-import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from importlib import metadata, resources
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,12 @@ import numpy as np
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.table import iso
-from jobrisk.models.records import Candidate, FitRecord, RuntimeCandidate
+from jobrisk.models.records import MODEL_VERSION, Candidate, FitRecord, RuntimeCandidate
 from jobrisk.models.schedule import Window
 from jobrisk.models.settings import Settings
 from jobrisk.predictor.store.history import Part
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest)-[0-9a-f]{16}(\.[a-z]+)?")
 _LIBRARIES = ("joblib", "lightgbm", "numpy", "pandas", "pyarrow", "rapidfuzz", "scikit-learn")
 
@@ -29,13 +28,8 @@ class NewerFormatError(JobriskError):
 
 @cache
 def installed() -> dict[str, str]:
-    """What a fitted model depends on: the libraries' versions, and a digest of our features and models."""
-    code = hashlib.sha256()
-    for package in ("jobrisk.features", "jobrisk.models"):
-        for file in sorted(resources.files(package).iterdir(), key=lambda file: file.name):
-            if file.name.endswith(".py"):
-                code.update(file.read_bytes())
-    return {name: metadata.version(name) for name in _LIBRARIES} | {"jobrisk-code": code.hexdigest()[:16]}
+    """What a fitted model depends on: the libraries' versions, and the declared version of our own models."""
+    return {name: metadata.version(name) for name in _LIBRARIES} | {"jobrisk's models": str(MODEL_VERSION)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +40,11 @@ class Manifest:
     history_folder: str
     parts: tuple[Part, ...] = ()
     replaced_folders: tuple[str, ...] = ()
-    """The history that the last `train` replaced."""
+    """Earlier histories that could not be merged in. They stay until `train --replace`."""
     windows: tuple[FitRecord, ...] = ()
     """Each window that was fitted. The last one serves."""
-    slurm_read_until: int = 0
-    """Where `update --slurm` resumes, or 0."""
+    slurm_read_until: dict[str, int] = field(default_factory=dict)
+    """For each cluster that `--slurm` has read: the newest event fetched from it, by that cluster's clock."""
     # The rest describes the cache.
     libraries: dict[str, str] = field(default_factory=dict)
     schedule: tuple[Window, ...] = ()
@@ -64,12 +58,14 @@ class Manifest:
 
     @property
     def span(self) -> tuple[int, int]:
+        if not self.parts:
+            return self.trained_at, self.trained_at
         return self.parts[0].first_submit, max(part.last_event for part in self.parts)
 
-    def ages(self, now: int) -> tuple[int, int]:
-        """The seconds since the serving window began, and since the last event on record."""
+    def model_age(self, now: int) -> int:
+        """The seconds since the serving window began."""
         began = max((window.start for window in self.schedule if window.start <= now), default=now)
-        return now - min(max(began, self.span[0]), now), max(now - self.span[1], 0)
+        return now - min(max(began, self.span[0]), now)
 
     def to_json(self) -> str:
         content = asdict(self)
@@ -84,13 +80,24 @@ class Manifest:
             content = json.loads(text)
             if content["format_version"] > FORMAT_VERSION:
                 raise NewerFormatError(f"it has format version {content['format_version']}: upgrade jobrisk")
-            return _checked(_parsed(content))
+            return _checked(_parsed(_migrated(content)))
         except NewerFormatError:
             raise
         except KeyError as error:
             raise ValueError(f"field {error} is missing") from error
         except (TypeError, AttributeError, JobriskError) as error:
             raise ValueError(error) from error
+
+
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """A manifest of an earlier format, as today's. The history's files are the same in every format."""
+    if content["format_version"] < 2:
+        for window in content["windows"]:
+            window |= {"runtime_candidates": [], "wait_method": ""}
+    if content["format_version"] < 3:
+        # It was one time for all clusters, by this machine's clock. The history shows better where to resume.
+        content["slurm_read_until"] = {}
+    return content
 
 
 def _parsed(content: dict[str, Any]) -> Manifest:
@@ -102,7 +109,7 @@ def _parsed(content: dict[str, Any]) -> Manifest:
         parts=tuple(Part(part.pop("file"), **_whole(part)) for part in content["parts"]),
         replaced_folders=tuple(content["replaced_folders"]),
         windows=tuple(map(_record, content["windows"])),
-        slurm_read_until=int(content.get("slurm_read_until", 0)),
+        slurm_read_until=_whole(content["slurm_read_until"]),
         libraries=dict(content["libraries"]),
         schedule=tuple(Window(**_whole(window)) for window in content["schedule"]),
         **{
@@ -119,17 +126,14 @@ def _whole(numbers: dict[str, Any]) -> dict[str, int]:
 def _record(window: dict[str, Any]) -> FitRecord:
     start = int(np.datetime64(window["start"].removesuffix("Z"), "s").astype(np.int64))
     candidates = tuple(Candidate(**candidate) for candidate in window["candidates"])
-    counts = {name: window[name] for name in ("outcomes", "failures", "threshold", "held_out", "specialists")}
-    # Format 1 had no runtime or wait models.
-    runtimes = tuple(RuntimeCandidate(**candidate) for candidate in window.get("runtime_candidates", ()))
-    return FitRecord(
-        start, candidates=candidates, runtime_candidates=runtimes, wait_method=window.get("wait_method", ""), **counts
-    )
+    runtimes = tuple(RuntimeCandidate(**candidate) for candidate in window["runtime_candidates"])
+    rest = ("outcomes", "failures", "threshold", "held_out", "specialists", "wait_method")
+    return FitRecord(start, candidates=candidates, runtime_candidates=runtimes, **{name: window[name] for name in rest})
 
 
 def _checked(manifest: Manifest) -> Manifest:
-    if not (manifest.parts and manifest.windows and manifest.schedule):
-        raise ValueError("it lists no history or no window")
+    if not (manifest.windows and manifest.schedule):
+        raise ValueError("it lists no window")
     for name in (
         manifest.history_folder,
         manifest.clusters_file,

@@ -5,11 +5,13 @@ import os
 import sys
 import time
 
+import pandas as pd
 import pytest
 
 from jobrisk.features.table import DAY, HOUR
 from jobrisk.predictor import Predictor, read_jobs
 from jobrisk.predictor.live import commands
+from jobrisk.predictor.server.app import Service
 
 STAND_IN = """#!{python} -IS
 import calendar, json, os, sys, time
@@ -21,17 +23,24 @@ mark = given.get("--delimiter") or given["--Format"].rpartition(":")[2]
 def show(*fields):
     print(*fields, "", sep=mark)
 if sys.argv[0].endswith("squeue"):
-    for job in ["JOBID USER PARTITION STATE SUBMIT_TIME".split(), *slurm["queue"]]:
-        show(*job)
+    show(*"JOBID USER PARTITION STATE SUBMIT_TIME CLUSTER".split())
+    for job in slurm["queue"]:
+        show(*job, slurm["cluster"])
     sys.exit()
 bounds = (given.get(key, "1970-01-01T00:00:00") for key in ("-S", "-E"))
 since, until = (calendar.timegm(time.strptime(bound, "%Y-%m-%dT%H:%M:%S")) for bound in bounds)
 if until > slurm["broken_from"]:
     sys.exit(print("sacct: error: Problem talking to the database", file=sys.stderr))
-show(*"JobID User Submit Start End State Timelimit".split())
+if until - since > slurm["widest"]:
+    sys.exit("sacct: error: Too wide of a date range in query")
+show(*"JobID User Submit Start End State Timelimit Cluster".split())
 for job in slurm["jobs"]:
-    if job[0] in given.get("--jobs", "").split(",") or (job[3] != "None" and job[2] <= until and job[4] >= since):
-        show(*job)
+    if "--state" in given:
+        listed = job[5] == given["--state"] and since <= job[4] <= until
+    else:
+        listed = job[3] != "None" and job[2] <= until and job[4] >= since
+    if listed or job[0] in given.get("--jobs", "").split(","):
+        show(*job, slurm["cluster"])
 """
 
 
@@ -43,8 +52,10 @@ def slurm(tmp_path, monkeypatch):
         (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
-    def holding(jobs=(), queue=(), broken_from=2**40):
-        (folder / "slurm.json").write_text(json.dumps({"jobs": jobs, "queue": queue, "broken_from": broken_from}))
+    def holding(jobs=(), queue=(), broken_from=2**40, widest=2**40, cluster="here"):
+        said = {"jobs": jobs, "queue": queue, "broken_from": broken_from, "widest": widest, "cluster": cluster}
+        (folder / "slurm.json").write_text(json.dumps(said))
+        (folder / "calls").write_text("")
 
     return holding
 
@@ -58,6 +69,10 @@ def stored(tmp_path):
     return jobs[["job_id", "state"]].to_numpy().tolist()
 
 
+def sacct_calls(tmp_path):
+    return (tmp_path / "bin" / "calls").read_text().count("/sacct")
+
+
 def finished(job_id, days_ago, days_long=0):
     return [job_id, "u", *[ago(days_ago * DAY)] * 2, ago((days_ago - days_long) * DAY - 9), "COMPLETED", "1:00"]
 
@@ -69,10 +84,83 @@ def test_a_failure_part_way_is_an_error_and_the_next_update_goes_on(slurm, jobri
     assert "Problem talking to the database" in error
     assert len(stored(tmp_path)) == 2
     slurm(jobs)
-    (tmp_path / "bin" / "calls").unlink()
     jobrisk("update", "--slurm", "--model", "m")
     assert stored(tmp_path) == [[job, "COMPLETED"] for job in "123"]
-    assert (tmp_path / "bin" / "calls").read_text().count("sacct") in (3, 4)
+    assert sacct_calls(tmp_path) <= 2 * 5
+
+
+def test_an_update_that_keeps_up_makes_two_calls_to_sacct(slurm, jobrisk, tmp_path):
+    slurm(jobs := [finished("1", 2), ["2", "u", ago(900), ago(900), ago(600), "FAILED", "1:00"]])
+    jobrisk("train", "--slurm", "--since", ago(3 * DAY), "--model", "m")
+    slurm(jobs)
+    jobrisk("update", "--slurm", "--model", "m")
+    assert sacct_calls(tmp_path) == 2
+
+
+def exported(jobs, cluster):
+    return pd.DataFrame(jobs, columns=["job_id", "user", "submit", "start", "end", "state", "time_limit"]).assign(
+        cluster=cluster
+    )
+
+
+@pytest.mark.parametrize("begun_by", ["file", "file without the cluster", "slurm"])
+@pytest.mark.parametrize(
+    "upset", ["another cluster's file", "another cluster's Slurm", "a stray record", "a fast clock"]
+)
+def test_no_day_is_skipped(slurm, tmp_path, monkeypatch, begun_by, upset):
+    old, new = [finished("1", 9), finished("2", 8)], [finished(str(10 - days), days) for days in (6, 4, 2)]
+    slurm(old)
+    if begun_by == "slurm":
+        predictor = Predictor.train_from_slurm(str(ago(10 * DAY)), tmp_path / "m")
+    else:
+        predictor = Predictor.train(exported(old, "here" if begun_by == "file" else None), tmp_path / "m")
+    others = [["90", "u", ago(60), ago(50), ago(40), "COMPLETED", "1:00"]]
+    if upset == "another cluster's Slurm":
+        slurm(others, cluster="there")
+        predictor.update_from_slurm()
+    elif upset == "a fast clock":
+        with monkeypatch.context() as fast:
+            fast.setattr(time, "time", lambda now=time.time(): now + 3 * DAY)  # noqa: B008
+            predictor.update_from_slurm()
+    else:
+        predictor.update(exported(others, "here" if upset == "a stray record" else "there"))
+    slurm(old + new)
+    predictor.update_from_slurm()
+    assert [job for job, _ in stored(tmp_path) if job != "90"] == list("12468")
+
+
+def test_records_from_the_future_neither_stop_an_update_nor_make_it_skip(slurm, tmp_path):
+    jobs = [finished("1", 5), *([job, "u", ago(DAY), ago(DAY), ago(-900 * DAY), "FAILED", "1:00"] for job in "89")]
+    slurm(jobs)
+    predictor = Predictor.train_from_slurm(str(ago(6 * DAY)), tmp_path / "m")
+    slurm([*jobs, ["2", "u", ago(600), ago(600), ago(500), "FAILED", "1:00"]])
+    predictor.update_from_slurm()
+    assert stored(tmp_path) == [["1", "COMPLETED"], ["2", "FAILED"]]
+
+
+def test_a_cluster_without_jobs_gets_a_store_that_scores_and_fills(slurm, jobrisk, tmp_path):
+    slurm()
+    assert "History: 0 jobs\n" in jobrisk("train", "--slurm", "--since", ago(90 * DAY), "--model", "m").stdout
+    assert sacct_calls(tmp_path) <= 2 * 14
+    assert "Risk:    10%" in jobrisk("score", "--name", "x", "--model", "m").stdout
+    assert Service(tmp_path / "m")._warm.score({"user": "u", "job_id": "1"}, ago(0))["p_fail"] == 0.1
+    slurm([finished("1", 3)])
+    jobrisk("update", "--slurm", "--model", "m")
+    assert stored(tmp_path) == [["1", "COMPLETED"]]
+
+
+def test_queries_are_narrowed_to_what_the_database_allows(slurm, jobrisk, tmp_path):
+    slurm([finished("1", 2), finished("2", 1)], widest=7 * HOUR)
+    jobrisk("train", "--slurm", "--since", ago(2 * DAY + HOUR), "--model", "m")
+    assert stored(tmp_path) == [[job, "COMPLETED"] for job in "12"]
+
+
+def test_a_job_held_and_cancelled_between_two_updates_is_stored(slurm, jobrisk, tmp_path):
+    slurm([first := finished("1", 1)])
+    jobrisk("train", "--slurm", "--since", ago(2 * DAY), "--model", "m")
+    slurm([first, ["2", "u", ago(90), "None", ago(5), "CANCELLED", "1:00"]])
+    jobrisk("update", "--slurm", "--model", "m")
+    assert stored(tmp_path) == [["1", "COMPLETED"], ["2", "CANCELLED"]]
 
 
 def test_a_failed_train_leaves_an_existing_store_alone(slurm, jobrisk, store):

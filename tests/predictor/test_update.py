@@ -1,11 +1,15 @@
 import shutil
+import time
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.features.table import AT_SUBMISSION, as_of, seconds
+from jobrisk.features.table import AT_SUBMISSION, TIMES, as_of, complete, seconds
 from jobrisk.models import retrainer
-from jobrisk.predictor import Predictor, Settings, read_jobs
+from jobrisk.models.runner import Runner
+from jobrisk.predictor import Predictor, Settings, read_jobs, training
+from jobrisk.predictor.store.folder import Store
 from sites import ordered
 
 
@@ -81,9 +85,23 @@ def test_a_static_model_stays_while_its_history_grows(site, tmp_path):
     assert (len(predictor.windows), predictor.manifest.jobs) == (1, len(site))
 
 
-def test_a_record_from_the_future_opens_no_window(store, site):
-    mistyped = site[1_000:1_001].assign(end=pd.Timestamp("2099-01-01", tz="UTC"), state="COMPLETED")
-    assert not Predictor(store).update(mistyped)
+def test_a_stored_record_from_the_future_opens_no_window_hides_no_age_and_can_be_corrected(store, site, monkeypatch):
+    predictor, job, now = Predictor(store), site[1_000:1_001].assign(state="COMPLETED"), int(time.time())
+    mistyped = job.assign(end=pd.Timestamp("2099-01-01", tz="UTC").as_unit("s"))
+    # No reader lets it in, but an earlier release did, and so does a clock that runs fast.
+    assert not training.update(Store(store), complete(mistyped), "UTC", now, Runner())
+    events = np.concatenate([seconds(site[name][:1_000]) for name in TIMES] + [seconds(job["start"])])
+    assert predictor.ages(now)[1] == now - events[events < now].max()
+    predictor.update(job)
+    stored = read_jobs(store / predictor.manifest.history_folder)
+    assert stored["end"][stored["job_id"].str.startswith(job["job_id"].item())].tolist() == job["end"].tolist()
+
+
+def test_a_mended_path_leaves_the_model_that_the_whole_export_gives(site, tmp_path):
+    cut = site[:400].assign(workdir=site["workdir"][:400].where(site.index[:400] != 0, site["workdir"][0][:-6]))
+    Predictor.train(cut, tmp_path / "mended").update(site[:400])
+    Predictor.train(site[:400], tmp_path / "whole")
+    assert state(tmp_path / "mended", site) == state(tmp_path / "whole", site)
 
 
 def test_the_store_remembers_its_time_zone(site, tmp_path):

@@ -28,7 +28,7 @@ def small_parts_and_short_memory(monkeypatch):
 def test_the_context_gives_the_features_that_the_whole_history_does(seed, tmp_path):
     site = messy_site(seed, jobs=600)
     whole, clusters = timeline_of(site), group_jobs(site, "fuzzy").clusters
-    stored = History(tmp_path).add(site)[0]
+    stored = History(tmp_path).add(site).history
     for row in range(100, len(site), 50):
         now = int(whole.start[row] if whole.start[row] < NEVER else whole.submit[row])
         jobs = stored.context([site["user"][row]], int(whole.submit[row]), now)
@@ -43,7 +43,7 @@ def test_the_context_gives_the_features_that_the_whole_history_does(seed, tmp_pa
 def test_records_in_any_order_make_the_same_history(tmp_path):
     site, stored = messy_site(0, jobs=600), History(tmp_path)
     for batch in (site[300:400], site.sample(frac=0.5, random_state=0), site[:350], site[350:]):
-        stored = stored.add(batch)[0]
+        stored = stored.add(batch).history
     assert len(stored.parts) >= 6
     pd.testing.assert_frame_equal(ordered(pd.concat(map(stored.read, stored.parts))), site)
 

@@ -1,6 +1,8 @@
 import errno
 import json
 import os
+import pwd
+import re
 import shutil
 import signal
 import stat
@@ -8,12 +10,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
-from jobrisk.predictor import JobriskError, Predictor, read_jobs
-from jobrisk.predictor.store import cache
+from jobrisk.predictor import JobriskError, Predictor, Settings, read_jobs
+from jobrisk.predictor.store import cache, history
 from jobrisk.predictor.writers import write_table
 
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
@@ -109,20 +112,39 @@ def test_a_store_that_others_could_have_written_is_refused(store, site, pattern)
             use()
 
 
-def test_a_store_that_belongs_to_someone_else_is_refused(store, monkeypatch):
+@pytest.fixture
+def someone_elses(store, monkeypatch):
+    """The store's owner is then `service`, and the caller is somebody else who can read it."""
     if os.geteuid() == 0:
-        os.chown(next(store.glob("model-*")), 12_345, -1)
+        subprocess.run(["chown", "-R", "12345", store], check=True)
     else:
         monkeypatch.setattr(os, "geteuid", lambda: 12_345)
-    with pytest.raises(JobriskError, match="not to you or root"):
-        risk(store)
+    monkeypatch.setattr(pwd, "getpwuid", lambda uid: SimpleNamespace(pw_name="service"))
+    return store
+
+
+def test_another_users_store_is_refused_with_a_remedy_that_works(someone_elses, monkeypatch):
+    monkeypatch.setenv("JOBRISK_TRUSTED_USERS", "other")
+    with pytest.raises(JobriskError, match="belongs to service, not to you or root") as refusal:
+        risk(someone_elses)
+    monkeypatch.setenv(*re.search(r"set (\w+)=(\w+)", str(refusal.value)).groups())
+    assert 0 < risk(someone_elses) < 1
+
+
+def test_only_its_owner_writes_a_store(someone_elses, site, monkeypatch):
+    monkeypatch.setenv("JOBRISK_TRUSTED_USERS", "service")
+    before = contents(someone_elses)
+    for write in (Predictor(someone_elses).update, lambda jobs: Predictor.train(jobs, someone_elses, replace=True)):
+        with pytest.raises(JobriskError, match="use sudo -u service"):
+            write(site)
+    assert contents(someone_elses) == before
 
 
 @pytest.mark.parametrize(
     "spoil",
     [
         lambda store: edit_manifest(store, lambda manifest: manifest["libraries"].update(lightgbm="0.1")),
-        lambda store: edit_manifest(store, lambda manifest: manifest["libraries"].update({"jobrisk-code": "old"})),
+        lambda store: edit_manifest(store, lambda manifest: manifest["libraries"].update({"jobrisk's models": "0"})),
         lambda store: next(store.glob("model-*")).write_bytes(b"junk"),
         lambda store: next(store.glob("model-*")).unlink(),
         lambda store: next(store.glob("clusters-*")).write_bytes(b"junk"),
@@ -175,12 +197,51 @@ def test_a_lost_manifest_is_mended_by_training_on_the_history(store):
     assert risk(store) == before
 
 
-def test_train_keeps_the_history_that_it_replaces(store, site, caplog):
-    old = next(store.glob("history-*"))
-    predictor = Predictor.train(site[:50], store)
-    predictor.update(site[:60])
-    assert str(old) in caplog.text
-    assert (predictor.manifest.jobs, len(read_jobs(old))) == (60, 1_000)
+def size(folder):
+    return sum(map(len, contents(folder).values()))
+
+
+def test_train_typed_for_update_loses_no_job_and_the_store_does_not_grow_for_it(store, site, tmp_path):
+    for day in (site[1_000:1_010], site[1_010:1_020], site[500:1_020], site[600:1_020]):
+        predictor = Predictor.train(day, store)
+    Predictor.train(site[:1_020], tmp_path / "at once")
+    assert (predictor.manifest.jobs, risk(store)) == (1_020, risk(tmp_path / "at once"))
+    assert size(store) < 1.05 * size(tmp_path / "at once")
+
+
+def test_train_says_which_settings_it_changes(site, tmp_path, caplog):
+    Predictor.train(site[:50], tmp_path, Settings(clustering="keys"))
+    Predictor.train(site[:50], tmp_path)
+    assert "clustering is now fuzzy, not keys." in caplog.text
+
+
+def test_only_replace_deletes_jobs(store, site, jobrisk, tmp_path):
+    write_table(site[:50], tmp_path / "jobs.csv")
+    jobrisk("train", "jobs.csv", "--model", store, "--replace")
+    assert len(read_jobs(list(store.glob("history-*")))) == Predictor(store).manifest.jobs == 50
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda manifest: manifest.write_text("{")])
+def test_train_on_a_store_without_a_manifest_keeps_its_jobs(store, site, spoil):
+    spoil(store / "manifest.json")
+    assert Predictor.train(site[1_000:1_010], store).manifest.jobs == 1_010
+
+
+def test_train_on_a_damaged_history_keeps_the_whole_parts_and_sets_the_damaged_aside(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "PART_JOBS", 40)
+    manifest = Predictor.train(site[:120], tmp_path).manifest
+    flip_a_byte(damaged := tmp_path / manifest.history_folder / manifest.parts[0].file)
+    for _ in range(2):
+        assert Predictor.train(site[120:130], tmp_path).manifest.jobs == 130 - manifest.parts[0].jobs
+    assert damaged.exists()
+
+
+def test_a_history_that_an_earlier_release_replaced_outlives_every_train(store, site):
+    earlier = shutil.copytree(next(store.glob("history-*")), store / f"history-{'0' * 16}")
+    edit_manifest(store, lambda manifest: manifest.update(format_version=2, replaced_folders=[earlier.name]))
+    for _ in range(2):
+        Predictor.train(site[:10], store)
+    assert len(read_jobs(earlier)) == 1_000
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])

@@ -1,0 +1,46 @@
+"""A stored model serves for as long as MODEL_VERSION stays the same, so it must change when they would not fit."""
+
+import io
+import pickle
+import zlib
+
+import numpy as np
+import pytest
+
+from jobrisk.features.history_features import features_at
+from jobrisk.models.records import MODEL_VERSION
+from jobrisk.predictor import Predictor
+from jobrisk.predictor.store import cache
+from sites import messy_site, queue_of
+
+# When the test fails, raise MODEL_VERSION, and then record the new values here.
+RECORDED = {"version": 1, "names": 1_776_056_858, "values": -769.916, "classes": 596_059_150}
+
+
+def classes_in(models):
+    """Our own classes in a pickle, with their attributes."""
+    found = set()
+
+    class Noting(pickle.Pickler):
+        def reducer_override(self, each):
+            if type(each).__module__.startswith("jobrisk."):
+                found.add((type(each).__module__, type(each).__name__, *sorted(vars(each))))
+            return NotImplemented
+
+    Noting(io.BytesIO()).dump(models)
+    return sorted(found)
+
+
+def test_features_and_stored_classes_are_those_of_the_declared_version(trained_once):
+    queue = queue_of(messy_site(0))
+    rows = np.arange(len(queue.timeline.submit))
+    features = [*features_at(queue.timeline, rows, queue.timeline.submit).items()]
+    features += queue.features_at(rows, queue.timeline.submit).items()
+    models = cache.load_fit(trained_once, Predictor(trained_once).manifest).models
+    found = {
+        "version": MODEL_VERSION,
+        "names": zlib.crc32(repr([name for name, _ in features]).encode()),
+        "values": pytest.approx(sum(np.nan_to_num(values, nan=-1) @ np.cos(rows) for _, values in features), abs=0.01),
+        "classes": zlib.crc32(repr(classes_in(models)).encode()),
+    }
+    assert found == RECORDED
