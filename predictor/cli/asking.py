@@ -1,6 +1,7 @@
 """`score`'s question, put to a store or to a server. Either way the answer has the server's form."""
 
 import json
+import logging
 import os
 import re
 import time
@@ -11,10 +12,13 @@ from typing import Any
 
 import click
 
-from jobrisk.features.errors import JobriskError
 from jobrisk.features.task_ranges import ranges_in
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.script import read_script
+from jobrisk.predictor.server.client import ask
+from jobrisk.predictor.server.limits import require_few_rows
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,31 +76,30 @@ def ask_store(folder: Path, question: Question) -> dict[str, Any]:
     about = given.filter(
         ["array_id", "user", "name", "partition", *["workdir", "output", "error"] * bool(question.script)]
     )
-    ages = dict(zip(("model_age_s", "history_age_s"), manifest.ages(now), strict=True))
+    ages = dict(zip(("model_age_s", "history_age_s"), predictor.ages(now), strict=True))
     return {"jobs": records(about), "scores": records(scores), "wait_level": manifest.settings.wait_level, **ages}
 
 
 def ask_server(socket: Path, question: Question) -> dict[str, Any]:
-    from jobrisk.predictor.server.client import ask
-
-    listed = question.slurm or question.file is not None
-    if question.now or any(question.reading.values()) or (listed and question.compare_partitions):
-        raise click.UsageError("--now, the reading options, and comparing a listed job need --model, not --socket")
+    if question.now or ((question.slurm or question.file is not None) and question.compare_partitions):
+        raise click.UsageError("--now, and comparing a listed job, need --model, not --socket")
     if question.slurm:
         from jobrisk.predictor.live.commands import squeue
 
         whose = question.options.get("user", os.geteuid())
-        rows = squeue("--states=PENDING", *[f"--user={whose}"] * (whose != 0))
-        answer = ask(socket, "/queue", json.dumps(rows).encode())
+        answer = _ask_about_rows(socket, squeue("--states=PENDING", *[f"--user={whose}"] * (whose != 0)))
         pairs = zip(answer["jobs"], answer["scores"], strict=True)
         wanted = [question.wants(score["job_id"], job["user"], job["partition"]) for job, score in pairs]
         return answer | {name: list(compress(answer[name], wanted)) for name in ("jobs", "scores")}
     if question.file is not None:
-        try:
-            with click.open_file(question.file, "rb") as file:
-                return ask(socket, "/listing", file.read())
-        except OSError as error:
-            raise JobriskError(f"{question.file}: cannot be read: {error.strerror}") from error
+        # The file is read here, as for a store, so that it may have any form and gets the same messages.
+        from jobrisk.predictor.readers.logs import read_jobs
+        from jobrisk.predictor.writers import records
+
+        timezone = question.reading["timezone"] or ask(socket, "/health")["timezone"]
+        given = read_jobs(question.file, history=False, **question.reading | {"timezone": timezone})
+        require_few_rows(len(given))
+        return _ask_about_rows(socket, [list(given.columns), *(list(job.values()) for job in records(given))])
     body: dict[str, Any] = {"options": question.options, "cwd": str(Path.cwd())}
     if question.script:
         # Only directives leave this process. Of a command, it matters only that it is there.
@@ -107,3 +110,11 @@ def ask_server(socket: Path, question: Question) -> dict[str, Any]:
         environment = {name: value for name, value in os.environ.items() if name.startswith("SBATCH_")}
         body |= {"script_name": question.script.name, "script": "\n".join(lines), "environment": environment}
     return ask(socket, "/score", json.dumps(body | {"compare_partitions": question.compare_partitions}).encode())
+
+
+def _ask_about_rows(socket: Path, rows: list[list[Any]]) -> dict[str, Any]:
+    """The first row is the header."""
+    answer = ask(socket, "/queue", json.dumps(rows, separators=(",", ":")).encode())
+    for note in answer["notes"]:
+        _log.warning(note)
+    return answer

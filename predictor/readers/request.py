@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.predictor.readers import qsub, sbatch, slurm, values
 from jobrisk.predictor.readers.raw import task_id
 from jobrisk.predictor.readers.script import Option, Script, directives, numbered, override, read_script
+from jobrisk.predictor.readers.validation import clean_text
 
 _TEXT = {
     "user": "user",
@@ -24,6 +26,10 @@ _TEXT = {
     "output": "output",
     "error": "error",
 }
+MOST_COMPONENTS = 128
+"""Slurm's own limit for a heterogeneous job."""
+MOST_CHARACTERS = 4_096
+_LARGEST_SIZE = 2**30
 _MAPPINGS = ("options", "environment")
 _HOLDS = {"begin": "BeginTime", "dependency": "Dependency", "hold": "JobHeldUser"}
 
@@ -74,7 +80,29 @@ class Submission:
         for component in components:
             for long_name, value in self.options.items():
                 override(component, long_name, Option(value))
-        return [_Request(defaults | each).columns(self.cwd, all_said=bool(defaults)) for each in components]
+        if len(components) > MOST_COMPONENTS:
+            raise JobriskError(f"a job may have at most {MOST_COMPONENTS} components")
+        jobs = [_Request(defaults | each).columns(self.cwd, all_said=bool(defaults)) for each in components]
+        # As in a table, what one component says, the others say to be unknown.
+        said = dict.fromkeys(name for job in jobs for name in job)
+        return [{name: _valid(name, value) for name, value in (said | job).items()} for job in jobs]
+
+
+def _valid(name: str, value: object) -> object:
+    """A value as it would come out of a table's validation, so that a request scores the same by every route."""
+    if isinstance(value, str):
+        if len(value) > MOST_CHARACTERS:
+            raise ArgumentError(f"a name, path or array may have at most {MOST_CHARACTERS:,} characters")
+        try:
+            text = os.fsencode(value).decode(errors="backslashreplace")
+        except UnicodeEncodeError as error:
+            raise ArgumentError(f"the job's {name} is not valid text") from error
+        value = clean_text(name, pa.array([text], pa.large_string()))[0].as_py()
+    elif isinstance(value, int) and value >= _LARGEST_SIZE:
+        raise ArgumentError(f"the request comes to {name} = {value:,}, which is more than any job can have")
+    if name == "user" and value is None:
+        raise ArgumentError("the user's name is empty")
+    return value
 
 
 class _Request:

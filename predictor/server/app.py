@@ -3,36 +3,50 @@
 import asyncio
 import logging
 import os
-import pwd
 import socket
 import struct
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from aiohttp import web
 
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError, JobriskError
+from jobrisk.features.table import complete
+from jobrisk.features.task_ranges import task_count
 from jobrisk.predictor.api import Predictor
 from jobrisk.predictor.live.records import listed
 from jobrisk.predictor.pending import is_pending
-from jobrisk.predictor.readers.logs import read_jobs
+from jobrisk.predictor.readers.logs import is_packed, read_jobs
 from jobrisk.predictor.readers.request import Submission
-from jobrisk.predictor.server.limits import RateLimit
+from jobrisk.predictor.server import limits
+from jobrisk.predictor.server.client import WRONG_USAGE
+from jobrisk.predictor.server.limits import (
+    MOST_ENDED_TASKS,
+    MOST_LISTING_BYTES,
+    MOST_LISTING_LINES,
+    MOST_ROWS,
+    RateLimit,
+    require_few_rows,
+)
 from jobrisk.predictor.server.warm import WarmStore
 from jobrisk.predictor.server.warning import Warner
+from jobrisk.predictor.store.cache import OtherVersionError
+from jobrisk.predictor.store.files import user_name
 from jobrisk.predictor.store.folder import Store
+from jobrisk.predictor.store.manifest import NewerFormatError
 from jobrisk.predictor.writers import records
 
 MOST_REQUEST_BYTES = 64 * 1_024
-MOST_LISTING_BYTES = 1_024**2
-MOST_COMPONENTS = 16
-MOST_NAME_CHARACTERS = 4_096
 SLOW_REQUEST_COST = 50
+_RESTART = "the store was written by another version of jobrisk or its libraries: restart `jobrisk serve`"
 _log = logging.getLogger(__name__)
 
 
@@ -42,6 +56,8 @@ class Service:
         self._warm, self._problem = self._load(), ""
         self._limit, self._warner = RateLimit(), Warner()
         self._slow_work = ThreadPoolExecutor(1)
+        self._busy: set[int] = set()
+        """The users who have a slow request under way."""
 
     def _load(self) -> WarmStore:
         return self._store.read(lambda manifest: WarmStore(self._store, manifest, int(time.time())))
@@ -53,9 +69,9 @@ class Service:
                 self._warm = self._load()
             self._problem = ""
         except JobriskError as error:
-            if str(error) != self._problem:
-                _log.warning(f"Still serving the last good state: {error}")
-            self._problem = str(error)
+            if (problem := _with_remedy(error)) != self._problem:
+                _log.warning(f"Still serving the last good state: {problem}")
+            self._problem = problem
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MOST_LISTING_BYTES, middlewares=[_errors_as_text])
@@ -66,63 +82,77 @@ class Service:
         return app
 
     def _about(self) -> dict[str, Any]:
-        manifest = self._warm.manifest
-        model_age_s, history_age_s = manifest.ages(int(time.time()))
-        return {"model_age_s": model_age_s, "history_age_s": history_age_s, "wait_level": manifest.settings.wait_level}
+        model_age_s, history_age_s = self._warm.ages(int(time.time()))
+        level = self._warm.manifest.settings.wait_level
+        return {"model_age_s": model_age_s, "history_age_s": history_age_s, "wait_level": level}
 
     async def _health(self, request: web.Request) -> web.Response:
-        return web.json_response({"status": "stale" if self._problem else "ok", **self._about()})
+        state = {"status": "stale", "problem": self._problem} if self._problem else {"status": "ok"}
+        return web.json_response(state | self._about() | {"timezone": self._warm.manifest.timezone})
 
     async def _score(self, request: web.Request) -> web.Response:
-        caller = self._admit(request, MOST_REQUEST_BYTES)
+        caller = await self._admit(request, MOST_REQUEST_BYTES)
         body = await request.json()
-        options = {"user": caller.name} | body.get("options", {})
-        caller.require_self(options["user"])
-        jobs = _checked(Submission.from_json(body | {"options": options}))
+        jobs = Submission.from_json(body | {"options": {"user": caller.name} | body.get("options", {})}).jobs()
+        caller.require_self(jobs[0]["user"])
         if body.get("compare_partitions"):
             self._charge(caller, SLOW_REQUEST_COST)
             # Where an account's jobs have run is for its members to know, and only their own jobs show who they are.
             job = pd.DataFrame(jobs).drop(columns=[] if caller.trusted else ["account"], errors="ignore")
-            scores = await self._slowly(lambda: records(self._predictor.compare_partitions(job)))
+            answer = await self._slowly(caller, lambda: {"scores": records(self._predictor.compare_partitions(job))})
         else:
             self._charge(caller, len(jobs) - 1)
-            now = int(time.time())
-            scores = [self._warm.score({"job_id": str(number)} | job, now) for number, job in enumerate(jobs, 1)]
-        return web.json_response({"jobs": jobs, "scores": scores, **self._about()})
+            answer, now = {"scores": []}, int(time.time())
+            for number, each in enumerate(jobs, 1):
+                answer["scores"].append(self._warm.score(each | {"job_id": each.get("job_id") or str(number)}, now))
+                # A job of many components must not keep the hook's callers waiting.
+                await asyncio.sleep(0)
+        return web.json_response({"jobs": jobs, **answer, **self._about()})
 
     async def _queue(self, request: web.Request) -> web.Response:
-        caller = self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
+        caller = await self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
         rows = await request.json()
-        return web.json_response(await self._slowly(lambda: self._own_pending(caller, listed(rows))))
+        require_few_rows(len(rows) - 1)
+        return web.json_response(await self._slowly(caller, lambda: self._own_pending(caller, listed(rows))))
 
     async def _listing(self, request: web.Request) -> web.Response:
-        caller = self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
-        # After a blank line, it cannot be taken for an archive that unpacks to far more.
-        text = b"\n" + await request.read()
+        caller = await self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
+        text = await request.read()
+        if max(text.count(b"\n"), text.count(b"\r")) > MOST_LISTING_LINES:
+            raise JobriskError(f"a listing may have at most {MOST_LISTING_LINES:,} lines and {MOST_ROWS:,} jobs")
+        if is_packed(text):
+            raise JobriskError("a listing must be plain text")
 
         def scored() -> dict[str, Any]:
             with tempfile.TemporaryDirectory() as folder:
                 (path := Path(folder, "listing")).write_bytes(text)
                 return self._own_pending(caller, read_jobs(path, history=False, timezone=self._warm.manifest.timezone))
 
-        return web.json_response(await self._slowly(scored))
+        return web.json_response(await self._slowly(caller, scored))
 
     def _own_pending(self, caller: "_Caller", given: pd.DataFrame) -> dict[str, Any]:
-        """History comes from the store alone, never from a caller."""
-        given = given[is_pending(given, int(time.time())) & ((given["user"] == caller.name) | caller.trusted)]
+        """As `Predictor.score`, but of an ordinary caller's rows only their own count."""
+        require_few_rows(len(given))
+        given = given.reset_index(drop=True)
+        ids = complete(given)["job_id"]
+        if sum(map(task_count, ids[~is_pending(given, int(time.time()))].dropna())) > MOST_ENDED_TASKS:
+            raise JobriskError(f"the arrays in a listing may have at most {MOST_ENDED_TASKS:,} tasks that have ended")
+        if not (own := (given["user"] == caller.name) | caller.trusted).all():
+            _log.warning(f"{sum(~own):,} of {len(given):,} jobs are not {caller.name}'s, so they were left out.")
+            given = given.assign(job_id=ids.fillna(pd.Series(given.index + 1).astype("str")))[own]
         scores = self._predictor.score(given)
         return {"jobs": records(given.loc[scores.index]), "scores": records(scores), **self._about()}
 
     async def _warn(self, request: web.Request) -> web.Response:
-        caller = self._admit(request, MOST_REQUEST_BYTES)
+        caller = await self._admit(request, MOST_REQUEST_BYTES)
         form = {name: str(value) for name, value in (await request.post()).items()}
 
         def score(submission: Submission) -> dict[str, Any]:
-            return self._warm.score({"job_id": "1"} | _checked(submission)[0], int(time.time()))
+            return self._warm.score({"job_id": "1"} | submission.jobs()[0], int(time.time()))
 
         return web.Response(text=self._warner.answer(form, caller.uid, caller.name, score))
 
-    def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> "_Caller":
+    async def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> "_Caller":
         caller = _Caller(request)
         self._charge(caller, cost)
         if request.content_length is None:
@@ -131,14 +161,43 @@ class Service:
             raise web.HTTPRequestEntityTooLarge(
                 most_bytes, request.content_length, text=f"a request may hold at most {most_bytes:,} bytes"
             )
+        try:
+            async with asyncio.timeout(limits.STALLED_AFTER_S):
+                await request.read()
+        except TimeoutError as error:
+            raise web.HTTPRequestTimeout(text=f"the request did not arrive in {limits.STALLED_AFTER_S} s") from error
         return caller
 
     def _charge(self, caller: "_Caller", cost: int) -> None:
         if not (caller.trusted or self._limit.allows(caller.uid, cost, time.monotonic())):
             raise web.HTTPTooManyRequests(text="too many requests: wait a few seconds")
 
-    async def _slowly(self, work: Callable[[], Any]) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._slow_work, work)
+    async def _slowly(self, caller: "_Caller", work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Work that reads the store takes turns on one thread. Its answer gains the `notes` that it logged."""
+        if caller.uid in self._busy and not caller.trusted:
+            raise web.HTTPTooManyRequests(text="your last listing or comparison is still being scored")
+        self._busy.add(caller.uid)
+        turn = self._slow_work.submit(_with_notes, work)
+        turn.add_done_callback(lambda _: self._busy.discard(caller.uid))
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(turn), limits.LONGEST_WORK_S)
+        except TimeoutError as error:
+            raise web.HTTPServiceUnavailable(text="the server is busy: try again, or with fewer jobs") from error
+
+
+def _with_notes(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    notes, logger, thread = BufferingHandler(sys.maxsize), logging.getLogger("jobrisk"), threading.get_ident()
+    notes.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
+    logger.addHandler(notes)
+    try:
+        return work() | {"notes": [record.getMessage() for record in notes.buffer]}
+    finally:
+        logger.removeHandler(notes)
+
+
+def _with_remedy(error: JobriskError) -> str:
+    """This process has loaded the store before, so if their versions now differ, it is the one that is out of date."""
+    return _RESTART if isinstance(error, OtherVersionError | NewerFormatError) else str(error)
 
 
 class _Caller:
@@ -146,10 +205,7 @@ class _Caller:
         self.uid = peer_uid(request)
         self.trusted = self.uid in (0, os.geteuid())
         """Root and the server's own user can read the store anyway."""
-        try:
-            self.name = pwd.getpwuid(self.uid).pw_name
-        except KeyError:
-            self.name = str(self.uid)
+        self.name = user_name(self.uid)
 
     def require_self(self, user: object) -> None:
         if user != self.name and not self.trusted:
@@ -163,21 +219,13 @@ def peer_uid(request: web.Request) -> int:
     return int(struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
 
 
-def _checked(submission: Submission) -> list[dict[str, Any]]:
-    jobs = submission.jobs()
-    if len(jobs) > MOST_COMPONENTS:
-        raise JobriskError(f"a job may have at most {MOST_COMPONENTS} components")
-    if any(len(str(value)) > MOST_NAME_CHARACTERS for job in jobs for value in job.values()):
-        raise JobriskError(f"a name, path or array may have at most {MOST_NAME_CHARACTERS:,} characters")
-    return jobs
-
-
 @web.middleware
 async def _errors_as_text(request: web.Request, handler: Callable[[web.Request], Awaitable[Any]]) -> Any:
     try:
         return await handler(request)
     except JobriskError as error:
-        raise web.HTTPBadRequest(text=str(error).encode(errors="replace").decode()) from error
+        text, headers = _with_remedy(error), {WRONG_USAGE: "yes"} if isinstance(error, ArgumentError) else {}
+        raise web.HTTPBadRequest(text=text.encode(errors="replace").decode(), headers=headers) from error
     except (RecursionError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         _log.debug("A malformed request", exc_info=True)
         raise web.HTTPBadRequest(text="the request is malformed") from error

@@ -3,12 +3,15 @@
 import http.client
 import json
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jobrisk.features.errors import JobriskError
+from jobrisk.features.errors import ArgumentError, JobriskError
 
 TIMEOUT_S = 30
+WRONG_USAGE = "Jobrisk-Wrong-Usage"
+"""The header of a refusal that is about an option, not about data."""
 
 
 def ask(path: Path, route: str, body: bytes | None = None) -> dict[str, Any]:
@@ -17,11 +20,14 @@ def ask(path: Path, route: str, body: bytes | None = None) -> dict[str, Any]:
         try:
             connection.sock.settimeout(TIMEOUT_S)
             connection.sock.connect(str(path))
-            connection.request("GET" if body is None else "POST", route, body)
+            # A server that refuses a request may close before it has all arrived. Its answer says why.
+            with suppress(BrokenPipeError):
+                connection.request("GET" if body is None else "POST", route, body)
             response = connection.getresponse()
             content = response.read()
             if response.status != http.client.OK:
-                raise JobriskError(content.decode(errors="replace")[:1_000])
+                refusal = ArgumentError if response.getheader(WRONG_USAGE) else JobriskError
+                raise refusal(content.decode(errors="replace")[:1_000])
             return dict(json.loads(content))
         except (OSError, http.client.HTTPException, ValueError, TypeError) as error:
             problem = getattr(error, "strerror", None) or error

@@ -1,9 +1,22 @@
-"""How often one user may ask, and be warned."""
+"""How much and how often one user may ask, and how often they are warned."""
 
 from dataclasses import dataclass, field
 
+from jobrisk.features.errors import JobriskError
+
 REQUESTS_PER_S = 25
 BURST = 250
+MOST_LISTING_BYTES = 1_024**2
+MOST_LISTING_LINES = 50_000
+MOST_ROWS = 5_000
+MOST_ENDED_TASKS = 1_000_000
+STALLED_AFTER_S = 5
+LONGEST_WORK_S = 20
+
+
+def require_few_rows(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise JobriskError(f"the server scores at most {MOST_ROWS:,} jobs at once, not {rows:,}: use --model for more")
 
 
 @dataclass

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from jobrisk.features.clusters import ClusterIndex
 from jobrisk.features.job_arrays import JobArrays
 from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import NEVER, iso
+from jobrisk.features.table import NEVER, complete, iso
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.conformal import checkpoints
 from jobrisk.predictor.pending import REQUEST, Gaps, hold_in, likenesses, name_keys
@@ -28,13 +28,15 @@ class WarmStore:
         self.manifest, settings, history = manifest, manifest.settings, store.history(manifest)
         self._models = cache.load_fit(store.folder, manifest).models
         clusters, since = cache.load_clusters(store.folder, manifest), int(checkpoints(np.array(now)))
-        self._clusters = ClusterIndex(clusters)
+        self._clusters, self._newest_event = ClusterIndex(clusters), now - store.ages(manifest, now)[1]
 
         def arrays(jobs: pd.DataFrame) -> JobArrays:
             return JobArrays.of(jobs, settings.policy, settings.clustering, clusters)
 
         shared = history.context([], since, NEVER)
         self._gaps = Gaps.of(shared)
+        # A timeline needs a row. In a store without jobs, it is one that is never submitted.
+        shared = shared if len(shared) else complete(pd.DataFrame({"job_id": [""], "user": [""]}))
         self._queue = Queue(Timeline(arrays(shared), keep_streams=True), keep_streams=True)
         jobs = history.context(history.users(since), since, NEVER).sort_values("user", kind="stable", ignore_index=True)
         self._jobs, self._requests = arrays(jobs), pa.table(jobs[list(REQUEST)]).combine_chunks()
@@ -43,6 +45,9 @@ class WarmStore:
         self._rows_of = dict(zip(firsts, map(slice, firsts.index, [*firsts.index[1:], len(jobs)]), strict=True))
         # So that the first request finds the shared streams laid out.
         self.score({"user": "", "job_id": "1"}, now)
+
+    def ages(self, now: int) -> tuple[int, int]:
+        return self.manifest.model_age(now), max(now - self._newest_event, 0)
 
     def score(self, request: Mapping[str, Any], now: int) -> dict[str, Any]:
         """`request` has a key for each thing that is said about the job."""

@@ -1,36 +1,18 @@
-import asyncio
 import json
 import pwd
+import socket
 import subprocess
 import sys
-import tempfile
 import threading
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
-from aiohttp import web
 
 from jobrisk.predictor import JobriskError, Predictor, partitions
 from jobrisk.predictor.server import app, limits, listening
 from jobrisk.predictor.server.client import ask
-
-
-@pytest.fixture
-def server(store):
-    """A server in a thread. A socket's path must be short, so it is not under tmp_path."""
-    service, loop = app.Service(store), asyncio.new_event_loop()
-    runner = web.AppRunner(service.application())
-    with tempfile.TemporaryDirectory() as folder:
-        loop.run_until_complete(runner.setup())
-        loop.run_until_complete(web.UnixSite(runner, Path(folder, "s")).start())
-        (thread := threading.Thread(target=loop.run_forever)).start()
-        yield SimpleNamespace(socket=Path(folder, "s"), service=service)
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.run_until_complete(runner.cleanup())
-        loop.close()
 
 
 @pytest.fixture
@@ -64,8 +46,15 @@ def test_an_ordinary_user_is_only_themselves(server, as_user01, jobrisk):
     with pytest.raises(JobriskError, match="you are user01, and can score only your own jobs"):
         score(server, user="user02")
     listing = "job_id,user\n1,user02\n2,user01\n"
-    scored = jobrisk("score", "-", "--socket", server.socket, "--format", "json", stdin=listing).stdout
-    assert [each["job_id"] for each in json.loads(scored)] == ["2"]
+    scored = jobrisk("score", "-", "--socket", server.socket, "--format", "json", stdin=listing)
+    assert [each["job_id"] for each in json.loads(scored.stdout)] == ["2"]
+    assert "1 of 2 jobs are not user01's" in scored.stderr
+
+
+def test_a_posted_listing_is_answered_with_its_rejected_lines(server):
+    answer = ask(server.socket, "/listing", b"user,cpus\nuser01,2\nuser01,many\n")
+    assert len(answer["scores"]) == 1
+    assert "line 3: field cpus should be a whole number" in answer["notes"][0]
 
 
 def test_naming_another_account_shows_nothing_of_it(server, as_user01, monkeypatch):
@@ -95,11 +84,16 @@ def test_requests_are_limited_in_rate(server, as_user01, monkeypatch):
         ("/score", b"[" * 30_000, "malformed"),
         ("/score", b"\xff", "malformed"),
         ("/score", b'{"options": {"time": "soon"}}', "'soon' is not a valid --time"),
-        ("/score", json.dumps({"script_name": "a", "script": "#SBATCH hetjob\n" * 99}).encode(), "16 components"),
-        ("/listing", b"\x1f\x8b\x08\0", "missing column|not UTF-8|empty|no header"),
+        ("/score", json.dumps({"script_name": "a", "script": "#SBATCH hetjob\n" * 200}).encode(), "128 components"),
+        ("/listing", b"\x1f\x8b\x08\0", "must be plain text"),
+        ("/listing", b"user\n" + b"a\n" * 500_000, "at most 50,000 lines and 5,000 jobs"),
+        ("/listing", b"user,name\n" + b"a,b\n" * 5_001, "at most 5,000 jobs at once, not 5,001"),
+        ("/listing", b"job_id,user,state\n7_[1-4000000],a,CANCELLED\n", "at most 1,000,000 tasks"),
+        ("/listing", b"a" * 2**22, "at most 1,048,576 bytes"),
+        ("/queue", json.dumps([["user"]] + [["a"]] * 100_000).encode(), "at most 5,000 jobs"),
         ("/warn", urlencode({"options": "{"}).encode(), "malformed"),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_a_bad_request_is_refused_and_the_next_is_served(server, route, body, message):
     with pytest.raises(JobriskError, match=message):
@@ -116,6 +110,47 @@ def test_an_update_is_taken_up_and_a_broken_store_is_not(server, store, site):
     (store / "manifest.json").write_text("{")
     server.service.refresh()
     assert (after["status"], ask(server.socket, "/health")["status"]) == ("ok", "stale")
+    assert 0 < score(server)["p_fail"] < 1
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /sco", b"POST /score HTTP/1.1\r\nHost: j\r\nContent-Length: 9\r\n\r\n{"])
+def test_a_stalled_request_is_closed(monkeypatch, request, sent):
+    monkeypatch.setattr(limits, "STALLED_AFTER_S", 0.2)
+    server = request.getfixturevalue("server")
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(60)
+        connection.connect(str(server.socket))
+        connection.sendall(sent)
+        answer = b"".join(iter(lambda: connection.recv(4_096), b""))
+    assert (b" 408 " in answer) == sent.endswith(b"{")
+
+
+def test_slow_work_holds_up_no_score_and_is_refused_in_the_end(server, as_user01, monkeypatch):
+    begun, released = threading.Event(), threading.Event()
+    monkeypatch.setattr(Predictor, "score", lambda *given: begun.set() or released.wait() or 1 / 0)
+    monkeypatch.setattr(limits, "LONGEST_WORK_S", 0.2)
+    with ThreadPoolExecutor(1) as client:
+        slow = client.submit(ask, server.socket, "/listing", b"user,name\nuser01,x\n")
+        try:
+            assert begun.wait(60)
+            assert 0 < score(server)["p_fail"] < 1
+            assert "the server is busy" in str(slow.exception())
+            with pytest.raises(JobriskError, match="still being scored"):
+                ask(server.socket, "/listing", b"user,name\nuser01,x\n")
+        finally:
+            released.set()
+
+
+@pytest.mark.parametrize("change", [{"format_version": 99}, {"libraries": {"lightgbm": "99"}}])
+def test_a_server_left_running_across_an_upgrade_says_to_restart_it(server, store, caplog, change):
+    manifest = store / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    server.service.refresh()
+    with pytest.raises(JobriskError) as refusal:
+        ask(server.socket, "/listing", b"user,name\nuser01,x\n")
+    for said in (caplog.text, ask(server.socket, "/health")["problem"], str(refusal.value)):
+        assert "restart `jobrisk serve`" in said
+        assert "jobrisk update" not in said
     assert 0 < score(server)["p_fail"] < 1
 
 
