@@ -27,7 +27,17 @@ Finding = Tuple[str, str, str]  # The check, the verdict, and what was found.
 _SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "panfs", "wekafs", "fuse", "autofs")
 _CLAIM = "jobrisk: about to drain"
 _ITEMS = {"paths": r"/[^,;\"']*", "names": r"[\w.@:-]+", "ports": r"\w+:\d+"}
-_OUT_STATES = re.compile("drain|drng|down|fail|offline|unknown")
+# The states of a node that takes jobs, now or once it is free or woken. Any other counts as out, so a new one can only
+# make the checker drain less. Slurm's marks here are for power saving (~#%!), a reboot that waits (@), jobs that are
+# ending (+) and a plan (-). Those left out are for no response (*), maintenance ($) and a reboot under way (^).
+_SLURM_IN_SERVICE = re.compile(
+    "(idle|mixed|allocated|completing|planned|reserved|blocked|perfctrs|cloud|power(ed|ing)?_(up|down))[~#%!@+-]*"
+)
+_PBS_IN_SERVICE = re.compile(
+    "((free|busy|job-(busy|exclusive|sharing)|resv-exclusive|sleep|(wait-)?provisioning),? *)+"
+)
+# These have a reason that a drain would overwrite. sinfo's "inval" and "reboot" hide a drain.
+_HAS_A_REASON = ("drain", "down", "fail", "inval", "reboot")
 
 
 def read(path: str) -> str:
@@ -300,14 +310,15 @@ class Scheduler:
             found = re.findall(r"(?m)^([^|\n]+)\|([^|\n]*)\|(.*)", listing)
         if not found:
             raise ValueError("the scheduler listed no nodes")
-        return {node: (state, comment.strip()) for node, state, comment in found}
+        return {node: (state.strip(), comment.strip()) for node, state, comment in found}
 
     def _has_room(self, nodes: Dict[str, Tuple[str, str]]) -> bool:
         """Whether this node may be out as well. One always may, unless it is the last or the share is 0."""
         share = float(self._settings["max_out_share"])
         allowed = min(max(int(share * len(nodes)), share > 0), len(nodes) - 1)
         others = [nodes[node] for node in nodes if node != self.node]
-        return sum(bool(_OUT_STATES.search(state)) or comment == _CLAIM for state, comment in others) < allowed
+        in_service = _PBS_IN_SERVICE if self._pbs else _SLURM_IN_SERVICE
+        return sum(not in_service.fullmatch(state) or comment == _CLAIM for state, comment in others) < allowed
 
     def _update(self, *changes: str) -> None:
         self._ask("scontrol", "update", f"NodeName={self.node}", *changes)
@@ -318,8 +329,10 @@ class Scheduler:
         if self._pbs:
             return self._has_room(nodes)
         state, comment = nodes[self.node]
-        if _OUT_STATES.search(state) or not self._has_room(nodes):
-            return bool(_OUT_STATES.search(state))
+        if state.startswith(_HAS_A_REASON):
+            return True
+        if not self._has_room(nodes):
+            return False
         # One cause can strike many nodes at once. Each says so before it counts, so no two miss one another.
         self._update(f"Comment={_CLAIM}")
         try:

@@ -72,6 +72,7 @@ def test_a_node_fault_drains_with_a_reason_that_names_the_check(check, checks):
         (NO_SPACE, {"mode": "report"}, "node fault: scratch"),
         (NO_SPACE, {"states": ["idle"] * 18 + ["drained", "down*"]}, "too many nodes are out"),
         (NO_SPACE, {"states": ["idle", "idle|jobrisk: about to drain", "idle"]}, "too many nodes are out"),
+        (NO_SPACE, {"states": ["idle", "inval", "idle"]}, "too many nodes are out"),
         ("[mounts]\npaths = /, /proc", {}, "by spaces alone"),
         ('[mounts]\npaths = "/proc"', {}, "by spaces alone"),
         ("[daemons]\nnames = /usr/sbin/munged", {}, "by spaces alone"),
@@ -99,6 +100,58 @@ def test_an_administrators_reason_is_kept_and_an_epilog_never_fails(check):
     assert check(NO_SPACE, states=["draining", "idle"]).drained == ""
     result = check(NO_SPACE, SLURM_SCRIPT_CONTEXT="epilog_slurmd")
     assert (result.status, bool(result.drained)) == (0, True)
+
+
+def takes_out(states, pbs=False):
+    """Whether node n0 ends up out, and whether it was drained for that, where there is room for one."""
+    scheduler = runpy.run_path(str(CHECKER))["Scheduler"]({"max_out_share": "0.1"}, pbs)
+    line = "n{}\n     Mom = n\n     state = {}\n\n" if pbs else "n{}|{}|(null)\n"
+    scheduler.node = "n0"
+    scheduler._ask = MagicMock(return_value="".join(line.format(*each) for each in enumerate(states)))
+    return scheduler.take_out("why"), "State=DRAIN" in str(scheduler._ask.call_args_list)
+
+
+def marked(words, marks):
+    return [word + mark for word in words.split() for mark in marks]
+
+
+WORKING = "idle mixed allocated completing"
+EVERY_MARK = ["", *"*~#!%$@^"]
+IN_SERVICE = [
+    *marked(WORKING, ["", *"~#!%@"]),
+    *("allocated+", "mixed-", "planned", "reserved", "blocked", "perfctrs", "cloud"),
+    *("power_down", "power_up", "powered_down", "powering_down", "powering_up"),
+]
+OUT_WITH_A_REASON = [
+    *marked("down drained draining", EVERY_MARK),
+    *marked("fail failing reboot", ["", "*"]),
+    *("inval", "reboot^", "reboot_issued"),
+]
+OUT_WITHOUT = [
+    *marked(WORKING, "*$^"),
+    *marked("future", EVERY_MARK),
+    *marked("maint unknown", ["", "*"]),
+    *("?", "", "a_new_state", "idle&"),
+]
+
+
+def test_the_cap_counts_every_slurm_node_that_takes_no_jobs_and_any_unknown_state():
+    counted = [
+        state for state in IN_SERVICE + OUT_WITH_A_REASON + OUT_WITHOUT if not takes_out(["mixed", state, "idle"])[0]
+    ]
+    assert counted == OUT_WITH_A_REASON + OUT_WITHOUT
+
+
+def test_a_faulty_node_is_drained_in_any_state_unless_that_would_overwrite_a_reason():
+    assert {takes_out([state, "idle"]) for state in OUT_WITH_A_REASON} == {(True, False)}
+    assert {takes_out([state, "idle"]) for state in IN_SERVICE + OUT_WITHOUT} == {(True, True)}
+    assert {takes_out([state, "inval", "idle"]) for state in IN_SERVICE + OUT_WITHOUT} == {(False, False)}
+
+
+def test_the_cap_counts_every_pbs_node_that_takes_no_jobs():
+    working = ["free", "busy", "job-busy", "job-sharing", "job-exclusive,resv-exclusive", "sleep", "wait-provisioning"]
+    out = ["offline", "job-busy,offline", "state-unknown,down", "Stale", "maintenance", "unresolvable", "a-new-state"]
+    assert [state for state in working + out if not takes_out(["free", state, "free"], pbs=True)[0]] == out
 
 
 def test_a_log_that_hangs_does_not_stop_a_drain(check, tmp_path):
@@ -139,7 +192,7 @@ def test_the_pbs_hook_against_a_stand_in(monkeypatch, status, rerun):
 
 
 def test_hooks_writes_the_files_and_overwrites_no_edit(jobrisk, tmp_path):
-    assert "jobrisk_warn.lua" in jobrisk("hooks", "out").stdout
+    assert "cli_filter.lua" in jobrisk("hooks", "out").stdout
     jobrisk("hooks", "out")
     (tmp_path / "out" / "jobrisk-node.conf").write_text("ours")
     assert "exists, and differs" in jobrisk("hooks", "out", status=1).stderr
