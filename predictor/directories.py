@@ -2,23 +2,35 @@
 
 import os
 import re
+import stat
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from jobrisk.predictor.slurm_version import slurm_version
+
+_CREATES_DIRECTORIES = (23, 2)
 
 
 def directory_problems(request: Mapping[Any, object], *, own_job: bool) -> list[str]:
     """`request` is a row from `read_request`. What another user may write cannot be told from here."""
     workdir = Path(str(request["workdir"]))
-    if (problem := _problem(workdir, own_job=own_job)) and not os.path.isdir(workdir):  # noqa: PTH112
-        return [f"the working directory {problem}"]
-    found = {workdir: f"the working directory {problem}"} if problem else {}
+    if _is_missing(workdir):
+        return [f"the working directory {_missing(workdir)}"]
+    found = {workdir: f"the working directory {workdir} is not writable"} if own_job and _is_locked(workdir) else {}
+    version = cache(slurm_version)
     for stream in ("output", "error"):
         if isinstance(pattern := request.get(stream), str) and pattern.lower() != "none":
             file = workdir / re.sub("%[xu]", lambda mark: str(request["name" if mark[0] == "%x" else "user"]), pattern)
             file = file / "any" if pattern.endswith("/") else file
-            if not os.access(file, os.W_OK) and (problem := _problem(_folder_of(file), own_job=own_job)):
-                found.setdefault(_folder_of(file), f"the {stream} directory {problem}")
+            folder, problem = _folder_of(file), None
+            if _is_missing(folder):
+                problem = _missing(folder) if request.get("for_pbs") else _left_to_slurm(folder, version(), own_job)
+            elif own_job and _is_locked(folder) and not os.access(file, os.W_OK):
+                problem = f"{folder} is not writable"
+            if problem:
+                found.setdefault(folder, f"the {stream} directory {problem}")
     return list(found.values())
 
 
@@ -27,13 +39,37 @@ def _folder_of(file: Path) -> Path:
     return next(folder for folder in file.parents if not re.search(r"%\d*[^\dAJj]", str(folder)))
 
 
-def _problem(folder: Path, *, own_job: bool) -> str | None:
+def _left_to_slurm(folder: Path, version: tuple[int, int] | None, own_job: bool) -> str | None:
+    """What comes of a missing output directory, if that is worth telling."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if _is_missing(nearest):
+        return f"{_missing(folder)}, and cannot be created: {nearest} is not a directory"
+    if own_job and _is_locked(nearest):
+        return f"{_missing(folder)}, and cannot be created: {nearest} is not writable"
+    if version is None:
+        return f"{_missing(folder)}: Slurm before 23.02 fails such a job, and later versions create the directory"
+    if version < _CREATES_DIRECTORIES:
+        return f"{_missing(folder)}: the Slurm here is older than 23.02, and fails such a job"
+    return f"{folder} will be created under that very name{note}" if (note := _unexpanded(folder)) else None
+
+
+def _missing(folder: Path) -> str:
+    return f"{folder} does not exist{_unexpanded(folder)}"
+
+
+def _unexpanded(folder: Path) -> str:
+    return " (~ and $ are not expanded in a directive)" * bool(re.search(r"/~|\$", str(folder)))
+
+
+def _is_missing(folder: Path) -> bool:
+    """One that we may not look at is not known to be missing."""
     try:
-        if not folder.is_dir():
-            literal = " (~ and $ are not expanded in a directive)" * bool(re.search(r"/~|\$", str(folder)))
-            return f"{folder} does not exist{literal}"
+        return not stat.S_ISDIR(folder.stat().st_mode)
     except PermissionError:
-        pass
+        return False
     except (OSError, ValueError):
-        return f"{folder} does not exist"
-    return f"{folder} is not writable" if own_job and not os.access(folder, os.W_OK | os.X_OK) else None
+        return True
+
+
+def _is_locked(folder: Path) -> bool:
+    return not os.access(folder, os.W_OK | os.X_OK)

@@ -74,7 +74,7 @@ def ask_store(folder: Path, question: Question) -> dict[str, Any]:
         scores = predictor.score(given, now=str(now), only=only, timezone=timezone)
         given = given.loc[scores.index]
     about = given.filter(
-        ["array_id", "user", "name", "partition", *["workdir", "output", "error"] * bool(question.script)]
+        ["array_id", "user", "name", "partition", *["workdir", "output", "error", "for_pbs"] * bool(question.script)]
     )
     ages = dict(zip(("model_age_s", "history_age_s"), predictor.ages(now), strict=True))
     return {"jobs": records(about), "scores": records(scores), "wait_level": manifest.settings.wait_level, **ages}

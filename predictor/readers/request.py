@@ -71,7 +71,7 @@ class Submission:
                 f"unknown option {min(unknown)!r}: expected user, cpus or one of {', '.join(sbatch.OPTIONS)}"
             )
         components: list[dict[str, Option]] = [{}]
-        defaults = {}
+        defaults, for_pbs = {}, False
         if self.script_name is not None:
             lines = self.script
             for_pbs = any(directives(lines, "#PBS")) and not any(directives(lines, sbatch.PREFIX))
@@ -83,6 +83,7 @@ class Submission:
         if len(components) > MOST_COMPONENTS:
             raise JobriskError(f"a job may have at most {MOST_COMPONENTS} components")
         jobs = [_Request(defaults | each).columns(self.cwd, all_said=bool(defaults)) for each in components]
+        jobs = [job | {"for_pbs": True} for job in jobs] if for_pbs else jobs
         # As in a table, what one component says, the others say to be unknown.
         said = dict.fromkeys(name for job in jobs for name in job)
         return [{name: _valid(name, value) for name, value in (said | job).items()} for job in jobs]

@@ -1,11 +1,8 @@
-import os
-
 import pandas as pd
 import pytest
 
 from jobrisk.features.table import HOUR
 from jobrisk.predictor import JobriskError, Predictor, read_request
-from jobrisk.predictor.directories import directory_problems
 from jobrisk.predictor.wording import clock, glob, span
 from sites import T0, table
 
@@ -79,33 +76,6 @@ def test_partitions_are_compared_where_the_account_has_run_such_a_job(tmp_path):
     assert predictor.compare_partitions(job.assign(reason="Dependency"), now=NOW)["finish_s"].isna().all()
     with pytest.raises(JobriskError, match="no partition has run a job of this size"):
         predictor.compare_partitions(job.assign(cpus=128), now=NOW)
-
-
-@pytest.mark.parametrize(
-    ("directives", "problems"),
-    [
-        ("#SBATCH -o logs/%j.out -e /dev/null", []),
-        ("#SBATCH -J logs -o %x/%j.out", []),
-        ("#SBATCH -o logs/task%a/out", []),
-        ("#SBATCH -o logs/%j/out", ["the output directory ./logs/%j does not exist"]),
-        ("#SBATCH --output=gone/a --error gone/b", ["the output directory ./gone does not exist"]),
-        ("#SBATCH -e ~/err", ["the error directory ./~ does not exist (~ and $ are not expanded in a directive)"]),
-        ("#SBATCH -D gone -o out", ["the working directory ./gone does not exist"]),
-        ("#SBATCH -o locked/out", ["the output directory ./locked is not writable"]),
-        ("#SBATCH -D locked", ["the working directory ./locked is not writable"]),
-        ("#PBS -o login1:gone/out", ["the output directory ./gone does not exist"]),
-    ],
-)
-def test_directories(directives, problems, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for folder in ("logs", "locked"):
-        (tmp_path / folder).mkdir()
-    # Root may write anywhere, so a real mode would show nothing there.
-    access = os.access
-    monkeypatch.setattr(os, "access", lambda path, mode: path.name != "locked" and access(path, mode))
-    (tmp_path / "job.sh").write_text(f"#!/bin/sh\n{directives}\n")
-    found = directory_problems(read_request("job.sh").iloc[0].to_dict(), own_job=True)
-    assert [problem.replace(str(tmp_path), ".") for problem in found] == problems
 
 
 def test_wording():

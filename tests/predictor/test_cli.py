@@ -148,10 +148,10 @@ def test_help_imports_no_data_library():
 
 
 def test_one_job_gets_a_card_with_its_missing_directory_and_the_models_age(jobrisk, store, tmp_path):
-    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -J relax -o logs/out\n")
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -J relax -D gone\n")
     lines = jobrisk("score", "--script", "job.sh", "--user", "user01", "--model", store).stdout.splitlines()
     assert lines[0] == "Job:     1, relax, user01"
-    assert f"Advice:  the output directory {tmp_path}/logs does not exist" in lines
+    assert f"Advice:  the working directory {tmp_path}/gone does not exist" in lines
     assert [line.split()[0] for line in lines[-3:]] == ["Runtime:", "Wait:", "The"]
 
 
