@@ -12,6 +12,10 @@ from collections.abc import Callable
 from sandbox import Sandbox, sandbox, wait_for
 
 RUNS, BATCH = 30, 24
+NO_FILTER = "".join(
+    f"function slurm_cli_{name}() return slurm.SUCCESS end\n"
+    for name in ("setup_defaults", "pre_submit", "post_submit")
+)
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -29,10 +33,8 @@ def hook(box: Sandbox) -> None:
 
     box.finish([box.sbatch("alice", "sound", "true").stdout for _ in range(5)])
     box.jobrisk("train", "--slurm", "--since", int(time.time()) - 3_600)
-    module = box.folder / "etc" / "jobrisk_warn.lua"
-    module.rename(module.with_suffix(".off"))
-    print(f"sbatch without the hook: {(usual := sbatch()):.0f} ms")
-    module.with_suffix(".off").rename(module)
+    with box.filtering(NO_FILTER):
+        print(f"sbatch without the hook: {(usual := sbatch()):.0f} ms")
     print(f"server stopped: {sbatch() - usual:+.0f} ms")
     with box.serving() as server:
         print(f"server answering: {sbatch() - usual:+.0f} ms")
@@ -59,6 +61,6 @@ def checks(box: Sandbox) -> None:
 
 
 if __name__ == "__main__":
-    with sandbox() as box:
+    with sandbox(deadline_s=None) as box:
         hook(box)
         checks(box)

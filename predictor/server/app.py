@@ -150,7 +150,7 @@ class Service:
         def score(submission: Submission) -> dict[str, Any]:
             return self._warm.score({"job_id": "1"} | submission.jobs()[0], int(time.time()))
 
-        return web.Response(text=self._warner.answer(form, caller.uid, caller.name, score))
+        return web.Response(text=self._warner.answer(form, caller.uid, caller.name, score, request.transport))
 
     async def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> "_Caller":
         caller = _Caller(request)

@@ -1,7 +1,9 @@
 """What the submission hook sends, and the lines that it prints."""
 
 import json
+import select
 import time
+from asyncio import BaseTransport
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -15,6 +17,7 @@ from jobrisk.predictor.wording import percent
 HEADER = "jobrisk-warning-1"
 """The hook prints nothing that does not begin with this line."""
 _LONGEST_LINE = 400
+_FAILS_AT_START = "Slurm before 23.02 fails such a job, unless you create the directory before it starts."
 
 
 class Warner:
@@ -24,20 +27,36 @@ class Warner:
         self._risk_warnings, self._folder_warnings = CoolDown(), CoolDown()
 
     def answer(
-        self, form: Mapping[str, str], uid: int, user: str, score_of: Callable[[Submission], Mapping[str, Any]]
+        self,
+        form: Mapping[str, str],
+        uid: int,
+        user: str,
+        score_of: Callable[[Submission], Mapping[str, Any]],
+        connection: BaseTransport | None,
     ) -> str:
-        lines, clock, cool_down_s = [], time.monotonic(), float(form["cool_down_s"])
-        if form["missing"] and self._folder_warnings.is_over(uid, cool_down_s, clock):
-            self._folder_warnings.begin(uid, clock)
-            lines.append(
-                f"the {form['missing']} directory {form[form['missing']]} does not exist, so this job may fail at once."
-            )
+        clock, cool_down_s = time.monotonic(), float(form["cool_down_s"])
+        warnings: list[tuple[CoolDown, list[str]]] = []
+        if (stream := form["missing"]) and self._folder_warnings.is_over(uid, cool_down_s, clock):
+            line = f"the {stream} directory {form[stream]} does not exist. {_FAILS_AT_START}"
+            warnings.append((self._folder_warnings, [line]))
         if self._risk_warnings.is_over(uid, cool_down_s, clock):
             score = score_of(submission(form, user))
             if score["p_fail"] >= float(form["threshold"]):
-                self._risk_warnings.begin(uid, clock)
-                lines += risk_lines(score)
-        return answer(lines)
+                warnings.append((self._risk_warnings, risk_lines(score)))
+        # Only a warning that the user will see begins a cool-down.
+        if _is_waiting(connection):
+            for cool_down, _ in warnings:
+                cool_down.begin(uid, clock)
+        return answer([line for _, lines in warnings for line in lines])
+
+
+def _is_waiting(connection: BaseTransport | None) -> bool:
+    """The hook hangs up at its deadline, and the event loop may not have noticed yet."""
+    if connection is None or connection.is_closing():
+        return False
+    poll = select.poll()
+    poll.register(connection.get_extra_info("socket"), select.POLLHUP)
+    return not poll.poll(0)
 
 
 def submission(form: Mapping[str, str], user: str) -> Submission:
@@ -49,7 +68,7 @@ def submission(form: Mapping[str, str], user: str) -> Submission:
 
 
 def risk_lines(score: Mapping[str, Any]) -> list[str]:
-    lines = [f"this job's risk of failure is {percent(score['p_fail'])}. It is submitted as usual."]
+    lines = [f"this job's risk of failure is {percent(score['p_fail'])}."]
     return lines + [
         f"{label}: {score[name][0]}" for label, name in (("why", "reasons"), ("advice", "advice")) if score[name]
     ]

@@ -1,6 +1,7 @@
 """A private two-node Slurm, with jobrisk's hooks as `jobrisk hooks` writes them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,24 @@ class Sandbox:
             server.wait()
             self.socket.unlink()
 
+    @contextmanager
+    def filtering(self, lua):
+        """With another cli_filter.lua."""
+        path = self.folder / "etc" / "cli_filter.lua"
+        path.write_text(lua)
+        try:
+            yield
+        finally:
+            path.write_text(self.hook)
+
+    def configure(self, old, new):
+        path = self.folder / "etc" / "slurm.conf"
+        path.write_text(path.read_text().replace(old, new))
+
+    def restart(self):
+        for verb in ("down", "up"):
+            subprocess.run([SCRIPT, verb, self.folder], check=True)
+
     def break_node1(self, mode):
         """Each node's /local is a folder here. node1 loses it, and a job that lands there fails at once."""
         (self.folder / "local" / "node2").mkdir(parents=True, exist_ok=True)
@@ -88,22 +107,21 @@ class Sandbox:
 
 
 @contextmanager
-def sandbox():
+def sandbox(deadline_s=3):
+    """The hook waits longer than it does by default, so that a busy machine fails no test."""
     folder = Path(tempfile.mkdtemp(prefix="jobrisk-slurm-", dir="/tmp"))
     try:
         subprocess.run([SCRIPT, "up", folder], env=os.environ | {"SLURM_SANDBOX_NODES": "2"}, check=True)
         box, etc = Sandbox(folder), folder / "etc"
         subprocess.run([JOBRISK, "hooks", folder / "hooks"], check=True, capture_output=True)
-        for name in ("jobrisk_warn.lua", "jobrisk_node_check.py", "jobrisk-node.conf"):
+        for name in ("jobrisk_node_check.py", "jobrisk-node.conf"):
             shutil.copy(folder / "hooks" / name, etc)
         for when in ("prolog.d", "epilog.d"):
             shutil.copy(folder / "hooks" / "jobrisk-node-check.sh", etc / when)
-        hook = (folder / "hooks" / "cli_filter.lua").read_text()
-        (etc / "cli_filter.lua").write_text(hook.replace("/run/jobrisk/socket", str(box.socket)))
-        conf = (etc / "slurm.conf").read_text()
-        (etc / "slurm.conf").write_text(
-            conf.replace("SchedulerParameters=", "SchedulerParameters=nohold_on_prolog_fail,")
-        )
+        hook = (folder / "hooks" / "cli_filter.lua").read_text().replace("/run/jobrisk/socket", str(box.socket))
+        box.hook = re.sub(r"deadline_s = [\d.]+", f"deadline_s = {deadline_s}", hook) if deadline_s else hook
+        (etc / "cli_filter.lua").write_text(box.hook)
+        box.configure("SchedulerParameters=", "SchedulerParameters=nohold_on_prolog_fail,")
         box.run("root", "scontrol", "reconfigure")
         yield box
     finally:

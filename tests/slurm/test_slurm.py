@@ -1,4 +1,7 @@
 import json
+import os
+import re
+import signal
 import socket
 import threading
 import time
@@ -61,22 +64,101 @@ def test_a_repeat_of_the_failing_application_is_warned_about_once_and_ranks_top(
     slurm.run("root", "scancel", "-u", "alice")
 
 
-def test_a_name_or_path_is_only_text_and_a_missing_directory_is_told(slurm):
+@pytest.fixture
+def served(slurm):
+    """A server that has warned nobody yet. The jobs that the test holds are cancelled after it."""
     with slurm.serving():
-        said = slurm.sbatch("carol", ODD_NAME, "true", "-H", "-o", f"{ODD_NAME}/out").stderr
-    assert f"the output directory {slurm.folder}/home/carol/{ODD_NAME} does not exist" in said
+        yield slurm
+    slurm.run("root", "scancel", "--partition=batch")
+
+
+def risky(slurm, *options):
+    command = ["sbatch", "-J", "secret_relax", *options, "--wrap", "exit 127"]
+    return slurm.run("alice", *command, check=False)
+
+
+def warnings(done):
+    return done.stderr.count("jobrisk: this job's risk of failure is ")
+
+
+def test_only_a_job_that_is_submitted_aloud_is_warned_about_or_begins_the_cool_down(served):
+    for options, status in ((["--test-only"], 0), (["-p", "no_such"], 1), (["-w", "no_such"], 1), (["-HQ"], 0)):
+        done = risky(served, "-o", "gone/out", *options)
+        assert (done.returncode, done.stdout, "jobrisk" in done.stderr) == (status, "", False)
+    assert "jobrisk" not in served.run("alice", "srun", "-J", "secret_relax", "true").stderr
+    done = risky(served, "-H", "-o", "gone/out")
+    assert warnings(done) == 1
+    assert ("output directory" in done.stderr) == (version(served) < (23, 2))
+    assert re.fullmatch(r"Submitted batch job \d+\n", done.stdout)
+
+
+def test_a_warning_that_came_too_late_to_be_shown_begins_no_cool_down(slurm):
+    with slurm.serving() as server:
+        os.killpg(server.pid, signal.SIGSTOP)
+        unheard = risky(slurm, "-H")
+        os.killpg(server.pid, signal.SIGCONT)
+        heard = risky(slurm, "-H")
+    slurm.run("root", "scancel", "-u", "alice")
+    assert (warnings(unheard), warnings(heard)) == (0, 1)
+
+
+def test_with_no_cool_down_each_submission_warns_once_and_keeps_its_output_and_status(served):
+    with served.filtering(served.hook.replace("cool_down_s = 600", "cool_down_s = 0")):
+        mixed, array = risky(served, "--parsable", "-H", ":", "-n1"), risky(served, "--parsable", "-H", "-a", "1-3")
+        waited = risky(served, "--parsable", "--wait")
+    assert [(warnings(done), done.stdout.strip().isdecimal()) for done in (mixed, array, waited)] == [(1, True)] * 3
+    assert (mixed.returncode, array.returncode, waited.returncode) == (0, 0, 127)
+
+
+def test_a_sites_own_filter_still_decides_with_the_hook_pasted_after_it(served):
+    own = """
+        function slurm_cli_setup_defaults(options) options["comment"] = "ours" return slurm.SUCCESS end
+        function slurm_cli_pre_submit(options) return options["qos"] and slurm.ERROR or slurm.SUCCESS end
+        function slurm_cli_post_submit(_, job_id) io.stderr:write("ours: ", job_id, "\\n") return slurm.SUCCESS end
+    """
+    with served.filtering(own + served.hook):
+        refused, taken = risky(served, "-H", "--qos", "normal"), risky(served, "-H", "--parsable")
+    assert (refused.returncode, warnings(refused), warnings(taken)) == (1, 0, 1)
+    assert taken.stderr.startswith(f"ours: {taken.stdout}")
+    assert served.run("root", "squeue", "-ho", "%k", "-j", taken.stdout.strip()).stdout == "ours\n"
+
+
+def test_configless_slurm_sends_the_whole_hook(served):
+    if version(served) < (23, 2):
+        pytest.skip("on 22.05, a command that fetches its configuration looks for cli_filter.lua only on disk")
+    no_files = 'mount -t tmpfs none /etc/slurm && SLURM_CONF_SERVER=127.0.0.1 exec "$@"'
+    as_alice = ["setpriv", "--reuid", "alice", "--regid", "alice", "--init-groups"]
+    sbatch = ["sbatch", "-H", "-J", "secret_relax", "-D", served.folder / "home" / "alice", "--wrap", "true"]
+    assert warnings(served.run("root", "unshare", "--mount", "sh", "-c", no_files, "sh", *as_alice, *sbatch)) == 1
+
+
+def version(slurm):
+    year, month = re.findall(r"\d+", slurm.run("root", "sinfo", "--version").stdout)[:2]
+    return int(year), int(month)
+
+
+def test_the_slurm_is_the_one_asked_for(slurm):
+    assert version(slurm) >= ((24, 11) if os.environ.get("SLURM_SANDBOX_UNPACKED") else (22, 5))
+
+
+def test_a_name_or_path_is_only_text(served):
+    said = served.sbatch("carol", ODD_NAME, "true", "-H", "-o", f"{ODD_NAME}/out").stderr
+    told = f"the output directory {served.folder}/home/carol/{ODD_NAME} does not exist" in said
+    assert told == (version(served) < (23, 2))
     assert "5 of your last 5 jobs like this one" in said
-    assert not list(slurm.folder.glob("home/*/x"))
-    slurm.run("root", "scancel", "-u", "carol")
+    assert not list(served.folder.glob("home/*/x"))
 
 
-def test_a_missing_error_directory_named_after_the_job_is_told(slurm):
-    with slurm.serving():
-        said = slurm.sbatch("bob", "logs", "true", "-H", "-o", "/dev/null", "-e", "%x/%j").stderr
-        queue = slurm.run("root", JOBRISK, "score", "--slurm", "--socket", slurm.socket).stdout
-    assert f"the error directory {slurm.folder}/home/bob/logs does not exist" in said
-    assert "logs, bob" in queue
-    slurm.run("root", "scancel", "-u", "bob")
+def test_a_missing_directory_is_told_only_where_it_fails_the_job(served):
+    home = served.folder / "home" / "bob"
+    (script := home / "job.sh").write_text("#!/bin/sh\n#SBATCH -J logs -o /dev/null -e %x/%j\n")
+    card = served.jobrisk("score", "--script", script, "--workdir", home, "--user", "bob")
+    done = served.run("bob", "sbatch", "--parsable", "-H", script)
+    assert "logs, bob" in served.run("root", JOBRISK, "score", "--slurm", "--socket", served.socket).stdout
+    served.run("root", "scontrol", "release", done.stdout.strip())
+    failed = served.finish([done.stdout]) == ["FAILED"]
+    assert [f"the error directory {home}/logs does not exist" in said for said in (done.stderr, card)] == [failed] * 2
+    assert failed == (version(served) < (23, 2))
 
 
 def test_bob_learns_nothing_of_alice(slurm):
@@ -153,3 +235,14 @@ def test_a_faulty_node_is_drained_and_its_job_completes_on_the_other(slurm):
     assert node_states(slurm)[0] == "drained jobrisk: command: it failed"
     assert "jobrisk" not in slurm.run("root", "sinfo", "-hN", "-O", "Comment").stdout
     assert not node_states(slurm)[1].startswith("drain")
+
+
+def test_a_node_that_registered_wrongly_counts_towards_the_cap():
+    with sandbox() as box:
+        box.configure("NodeName=node2", "GresTypes=gpu\nNodeName=node2 Gres=gpu:1")
+        box.restart()
+        wait_for(lambda: node_states(box)[1].startswith("inval "))
+        box.break_node1("drain")
+        assert box.finish([box.sbatch("bob", "sound", "true").stdout]) == ["COMPLETED"]
+        assert "left in service: too many nodes are out" in (box.folder / "log" / "check.log").read_text()
+        assert not node_states(box)[0].startswith("drain")
