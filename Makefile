@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The editable install links each file, so it is redone when a folder gains or loses one.
 FOLDERS := $(shell find features models predictor -type d -not -name __pycache__)
 
-.PHONY: install demo test test-browser test-install test-oldest test-slurm lint clean
+.PHONY: install demo test test-browser test-install test-oldest test-slurm test-slurm-new lint clean
 
 install: .venv/installed
 
@@ -36,8 +36,15 @@ test-oldest: install
 	OMP_NUM_THREADS=1 build/oldest/bin/pytest --quiet --numprocesses auto --maxprocesses 4
 
 # Needs root, on Debian: it installs Slurm and starts a private one.
-test-slurm: install
+test-slurm test-slurm-new: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m slurm tests/slurm
+
+# Debian 13's Slurm, 24.11, is only unpacked.
+test-slurm-new: export SLURM_SANDBOX_UNPACKED = build/slurm-trixie
+test-slurm-new: build/slurm-trixie
+
+build/slurm-%:
+	tests/slurm/unpack-slurm $* $@
 
 lint: install
 	$(BIN)/ruff check .
