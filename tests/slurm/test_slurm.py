@@ -27,11 +27,15 @@ def slurm():
             work.append(("carol", ODD_NAME, "exit 1"))
             box.finish([box.sbatch(*job).stdout for job in work * 4])
 
+        box.jobrisk("train", "--slurm", "--since", int(time.time()) - 86_400)
+        box.jobs_at_first = Predictor(box.model).manifest.jobs
         batch()
         box.held = box.sbatch("bob", "held", "true", "--hold", "-t", "5").stdout.strip()
         box.jobrisk("train", "--slurm", "--since", int(time.time()) - 86_400)
         box.run("root", "scontrol", "update", f"JobId={box.held}", "TimeLimit=9")
         box.run("root", "scancel", box.held)
+        box.unseen = box.sbatch("bob", "held", "true", "--hold").stdout.strip()
+        box.run("root", "scancel", box.unseen)
         batch()
         box.jobrisk("update", "--slurm")
         yield box
@@ -40,10 +44,25 @@ def slurm():
 def test_no_job_is_lost_or_doubled_and_a_request_stays_as_first_seen(slurm):
     slurm.jobrisk("update", "--slurm")
     jobs = read_jobs(slurm.model / Predictor(slurm.model).manifest.history_folder).set_index("job_id")
-    assert len(jobs) == 33
-    assert jobs["state"].to_dict() == slurm.states() | {slurm.held: "CANCELLED"}
+    assert (slurm.jobs_at_first, len(jobs)) == (0, 34)
+    assert jobs["state"].to_dict() == slurm.states() | dict.fromkeys([slurm.held, slurm.unseen], "CANCELLED")
     assert jobs["time_limit_s"][slurm.held] == 300
     assert set(jobs["name"]) == {"secret_relax", "sound", FORGING_NAME, "held", ODD_NAME.replace('"', "`")}
+
+
+def test_an_ordinary_account_reads_everything_under_a_limit_on_the_range_of_queries(slurm):
+    with (slurm.folder / "etc" / "slurmdbd.conf").open("a") as configuration:
+        configuration.write("MaxQueryTimeRange=08:00:00\n")
+    slurm.run("root", "sacctmgr", "--immediate", "reconfigure")
+    assert "Too wide" in slurm.run("alice", "sacct", "-S", "now-1days", check=False).stderr
+    # Root is exempt, and alice may be unable to run this Python. So only sacct runs as her.
+    (folder := slurm.folder / "as-alice").mkdir()
+    real = slurm.run("root", "sh", "-c", "command -v sacct").stdout.strip()
+    (folder / "sacct").write_text(f'#!/bin/sh\nexec setpriv --reuid alice --regid alice --clear-groups {real} "$@"\n')
+    (folder / "sacct").chmod(0o755)
+    train = [JOBRISK, "train", "--slurm", "--since", int(time.time()) - 86_400, "--model", folder / "model"]
+    slurm.run("root", "sh", "-c", f'PATH={folder}:$PATH exec "$@"', "sh", *train)
+    assert Predictor(folder / "model").manifest.jobs == 34
 
 
 def test_a_repeat_of_the_failing_application_is_warned_about_once_and_ranks_top(slurm):

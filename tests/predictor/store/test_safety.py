@@ -17,6 +17,7 @@ import pytest
 
 from jobrisk.predictor import JobriskError, Predictor, Settings, read_jobs
 from jobrisk.predictor.store import cache, history
+from jobrisk.predictor.store.manifest import FORMAT_VERSION
 from jobrisk.predictor.writers import write_table
 
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
@@ -252,7 +253,10 @@ def test_train_leaves_a_folder_of_other_files_alone(site, tmp_path, name):
     assert contents(tmp_path) == {Path(name): b"mine"}
 
 
-@pytest.mark.parametrize(("version", "winner", "level"), [(1, "lightgbm, 90 days", 0.95), (2, "blend, 90 days", 0.9)])
+@pytest.mark.parametrize(
+    ("version", "winner", "level"),
+    [(1, "lightgbm, 90 days", 0.95), (2, "blend, 90 days", 0.9), (3, "blend, 90 days", 0.9)],
+)
 def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, version, winner, level):
     store = shutil.copytree(Path(__file__).parents[2] / "data" / f"store-format-{version}", tmp_path / "model")
     subprocess.run(["chmod", "-R", "go-w", store], check=True)
@@ -268,3 +272,5 @@ def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, ver
     assert 0 < risk(store) < 1
     assert (manifest.settings.wait_level, manifest.windows[-1].wait_method) == (level, "queue model")
     assert manifest.windows[-1].runtime_candidates
+    assert json.loads((store / "manifest.json").read_text())["format_version"] == FORMAT_VERSION
+    assert manifest.slurm_read_until == ({"synthetic": 1_738_319_305} if version > 2 else {})
