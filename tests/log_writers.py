@@ -166,7 +166,7 @@ def scontrol(jobs, between="\n   "):
     return "".join(between.join(lines(job)) + "\n\n" for job in jobs)
 
 
-def pbs_line(job, event="E", *, torque=False, status=None):
+def pbs_line(job, event="E", *, torque=False, status=None, more=""):
     statuses = {"COMPLETED": 0, "FAILED": 1, "TIMEOUT": -11 if torque else -29, "CANCELLED": 271}
     sizes = f"nodes=1:ppn={job['cpus']}" if torque else f"select=1:ncpus={job['cpus']}"
     ending = f" end={job['end']} Exit_status={statuses[job['state']] if status is None else status}"
@@ -175,8 +175,13 @@ def pbs_line(job, event="E", *, torque=False, status=None):
         f'account="{job["account"]}" jobname={job["name"]} queue={job["partition"]} ctime={job["submit"]} '
         f"qtime={job['submit']} start={job['start']} exec_host={job['node_list']}/0-3 Resource_List.{sizes} "
         f"Resource_List.mem={job['mem_mb']}mb Resource_List.walltime={clock(job['time_limit_s'])}"
-        f"{ending * (event in 'ER')} resources_used.walltime={clock(job['end'] - job['start'])}\n"
+        f"{ending * (event in 'ER')}{more} resources_used.walltime={clock(job['end'] - job['start'])}\n"
     )
+
+
+def pbs_deletion(job, by="u1", *, at=None, event="D"):
+    stamp = local(at or job["end"], "%m/%d/%Y %H:%M:%S")
+    return f"{stamp};{event};{job['job_id']}.server;{f'requestor={by}@login' if by else ''}\n"
 
 
 def pbs(jobs, torque=False):
@@ -203,7 +208,7 @@ def qstat_json(jobs, others=None):
     return json.dumps({"timestamp": 1, "pbs_version": "23", "Jobs": entries}, indent=4, separators=(",", ":"))
 
 
-def lsf_line(job, *, asked=(), hosts=None, index=0, reason=None, tail=(0,)):
+def lsf_line(job, *, asked=(), hosts=None, index=0, reason=None, tail=(0,), request=None, effective="", status=768):
     hosts = [job["node_list"]] * 2 if hosts is None else hosts
     reason = {"TIMEOUT": 5, "CANCELLED": 14}.get(job["state"], 0) if reason is None else reason
     done = job["state"] == "COMPLETED"
@@ -220,13 +225,34 @@ def lsf_line(job, *, asked=(), hosts=None, index=0, reason=None, tail=(0,)):
         0,
         job["start"],
     ]
-    fields += [job["user"], job["partition"], f"rusage[mem={job['mem_mb']}]", "", "", "login", job["workdir"]]
-    fields += ["", "", "", "file", len(asked), *asked, len(hosts), *hosts, 64 if done else 32, 1.0, job["name"], "run"]
+    fields += [
+        job["user"],
+        job["partition"],
+        f"rusage[mem={job['mem_mb']}]" if request is None else request,
+        "",
+        "",
+        "login",
+        job["workdir"],
+    ]
+    fields += [
+        "",
+        "",
+        "",
+        "file",
+        len(asked),
+        *asked,
+        len(hosts),
+        *hosts,
+        64 if done else 32,
+        1.0,
+        job["name"],
+        job.get("command", "run"),
+    ]
     fields += [
         *[0] * 19,
         "",
         job["account"],
-        0 if done else 768,
+        0 if done else status,
         job["cpus"],
         "",
         "",
@@ -241,7 +267,7 @@ def lsf_line(job, *, asked=(), hosts=None, index=0, reason=None, tail=(0,)):
         "",
     ]
     fields += [reason, "", -1, "", "", "", "", -1, "", "", 0, "", 0, "", "", 1, 1058, "1", 1, "n1", 9, 0, 1, 1, 0]
-    fields += [job["time_limit_s"], 0, 0, "select[type == any]", *tail]
+    fields += [job["time_limit_s"], 0, 0, f"select[type == any] {effective}", *tail]
     return (
         " ".join('"' + field.replace('"', '""') + '"' if isinstance(field, str) else str(field) for field in fields)
         + "\n"
@@ -260,16 +286,33 @@ def sge_request(job):
     return f"-l h_rt={job['time_limit_s']},h_vmem={job['mem_mb'] // job['cpus']}M -pe smp {job['cpus']}"
 
 
-def sge_line(job, *, scale=1, request=None, outcome=None, task=0, pe_task="NONE", maxvmem=0):
+def sge_line(job, *, scale=1, request=None, outcome=None, task=0, pe_task="NONE", maxvmem=0, cpu=0.2):
     fields = [job["partition"], job["node_list"], "g", job["user"], job["name"], job["job_id"], "sge", 0]
     fields += [*(job[name] * scale for name in ("submit", "start", "end")), *(outcome or sge_outcome(job))]
     fields += [job["end"] - job["start"], 0.076421, 0.145688, 5552, *[0] * 4, 27515, 1, 0, 256, 24, 0, 0, 0, 276, 68]
-    fields += [job["account"], "defaultdepartment", "smp", job["cpus"], task, 0.222109, "0.000008", 0.002004]
+    fields += [job["account"], "defaultdepartment", "smp", job["cpus"], task, cpu, "0.000008", 0.002004]
     return ":".join(map(str, [*fields, request or sge_request(job), 0.0, pe_task, maxvmem, 0, 0])) + "\n"
 
 
 def sge(jobs, scale=1):
     return "# Version: 8.1.9\n# \n" + "".join(sge_line(job, scale=scale) for job in jobs)
+
+
+def univa_line(job, *, deleted_by="NONE", maxrss=0, **options):
+    more = ["NONE", deleted_by, maxrss, 0, "login", job["workdir"], job.get("command", "qsub run"), 60.5]
+    return ":".join(map(str, [sge_line(job, scale=1_000, **options).rstrip(), *more])) + "\n"
+
+
+def sge_json_line(job, *, group="eusage", maxvmem=0, **changes):
+    failed, status = sge_outcome(job)
+    times = {"submission_time": "submit", "start_time": "start", "end_time": "end"}
+    texts = {"owner": "user", "project": "account", "qname": "partition", "hostname": "node_list", "job_name": "name"}
+    record = {"job_number": int(job["job_id"]), "task_number": 0, "account": "sge", "slots": job["cpus"]}
+    record |= {theirs: job[ours] * 10**6 + 999_999 for theirs, ours in times.items()}
+    record |= {theirs: job[ours] for theirs, ours in texts.items()}
+    record |= {"category": sge_request(job), "failed": failed, "exit_status": status}
+    record["usage"] = {"rusage": {"ru_wallclock": job["end"] - job["start"]}, group: {"maxvmem": float(maxvmem)}}
+    return json.dumps(record | changes, separators=(",", ":")) + "\n"
 
 
 def qacct(jobs, shape="%a %b %e %H:%M:%S %Y"):
@@ -334,6 +377,8 @@ FORMATS = {
     "LSF": (lsf, []),
     "Grid Engine": (sge, ["workdir"]),
     "Grid Engine, milliseconds": (lambda jobs: sge(jobs, 1_000), ["workdir"]),
+    "Univa": (lambda jobs: "".join(map(univa_line, jobs)), []),
+    "Cluster Scheduler 9": (lambda jobs: "".join(map(sge_json_line, jobs)), ["workdir"]),
     "qacct": (qacct, ["workdir"]),
     "SWF": (swf, ["workdir", "node_list"]),
 }

@@ -11,6 +11,7 @@ from jobrisk.predictor.readers import (
     grid_engine,
     lsf,
     pbs_accounting,
+    qacct,
     qstat_json,
     slurm_json,
     slurm_keyed,
@@ -24,13 +25,13 @@ from jobrisk.predictor.readers.times import zone_name
 # Each format's mark, which one of the first lines begins with, and its reader. The rest are delimited tables.
 _FORMATS: dict[InputFormat, tuple[str, Callable[[Text], Iterator[RawLog]]]] = {
     "qstat-json": (r'\s*\{\s*"(?:timestamp|pbs_version|pbs_server|Jobs)"', qstat_json.read),
-    "slurm-json": (r'\s*\{\s*"', slurm_json.read),
+    "slurm-json": (rf'(?!{grid_engine.JSON_MARK})\s*\{{\s*"', slurm_json.read),
     "jobcomp": (r"JobId=\d+ UserId=", slurm_keyed.read_jobcomp),
     "scontrol": (r"JobId=\d|No jobs in the system", slurm_keyed.read_scontrol),
     "pbs": (pbs_accounting.OPENING, pbs_accounting.read),
     "lsf": (lsf.OPENING, lsf.read),
-    "sge": (r"# Version: .*\n#|(?:[^:\n]*:){5}\d+:[^:\n]*(?::-?\d+){6}(?::[^:\n]*){30}", grid_engine.read_accounting),
-    "qacct": (r"={20,}\s*\nqname ", grid_engine.read_qacct),
+    "sge": (grid_engine.MARK, grid_engine.read),
+    "qacct": (qacct.MARK, qacct.read),
     "swf": (r"; *(?:Version|Computer|UnixStartTime):|[ \t]*\d+(?:[ \t]+-?[\d.]+){17}\s*$", swf.read),
 }
 _LINES_TRIED = 5

@@ -1,9 +1,11 @@
 """`qstat -f -F json` from PBS Pro and OpenPBS."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from jobrisk.predictor.readers import pbs
+from jobrisk.predictor.readers.codes import UNRECORDED
 from jobrisk.predictor.readers.json_records import as_text, jobs_in
 from jobrisk.predictor.readers.raw import RawLog, Row, in_batches, task_id
 from jobrisk.predictor.readers.text import Text
@@ -12,6 +14,7 @@ _STATES = dict.fromkeys("QHWT", "PENDING") | dict.fromkeys("RE", "RUNNING") | di
 _HOLDS = {"H": "JobHeld", "W": "BeginTime"}
 _FINISHED = ("F", "X", "C")
 _DELETED_SUBSTATE = "91"
+_DELETED_BY = re.compile(r"terminated by ([^@\s]+)@")
 
 
 def read(text: Text) -> Iterator[RawLog]:
@@ -45,9 +48,9 @@ def _row(member: tuple[str, Any]) -> Row | None:
     # A job that moved to another server is that server's to report.
     if identity is None or letter == "M":
         return None
-    row = identity | pbs.request(asked)
+    row, owner = identity | pbs.request(asked), job.get("euser") or job["Job_Owner"].partition("@")[0]
     row |= {
-        "user": job.get("euser") or job["Job_Owner"].partition("@")[0],
+        "user": owner,
         "account": pbs.account(job.get("Account_Name"), job.get("project")),
         "partition": job.get("queue"),
         "name": job.get("Job_Name"),
@@ -58,8 +61,14 @@ def _row(member: tuple[str, Any]) -> Row | None:
     }
     if letter not in _FINISHED:
         return row | {"state": _STATES[letter], "reason": _HOLDS.get(letter)}
-    row |= {"end": job.get("obittime") or job.get("mtime"), "state": "CANCELLED"}
+    row["end"], deleted_by = job.get("obittime") or job.get("mtime"), _deleted_by(job)
     if "Exit_status" not in job:
-        return row
-    deleted, used = job.get("substate") == _DELETED_SUBSTATE, _texts(whole.get("resources_used"))
-    return row | pbs.outcome(int(job["Exit_status"]), asked, used, pro=True, deleted=deleted)
+        return row | {"state": UNRECORDED if deleted_by is None and "stime" in job else "CANCELLED"}
+    used = _texts(whole.get("resources_used"))
+    return row | pbs.outcome(int(job["Exit_status"]), asked, used, pro=True, owner=owner, deleted_by=deleted_by)
+
+
+def _deleted_by(job: dict[str, str]) -> str | None:
+    if named := _DELETED_BY.search(job.get("comment", "")):
+        return named[1]
+    return "" if job.get("substate") == _DELETED_SUBSTATE else None

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.readers.codes import UNRECORDED
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.text import Text, valid_utf8
 
@@ -35,6 +36,8 @@ def read(text: Text) -> Iterator[RawLog]:
         parts = jobs["status"].isin(_PARTS)
         raw = RawLog(_columns(jobs.where(jobs >= 0)[~parts], int(began[1])), skipped=int(parts.sum()))
         raw.reject(np.flatnonzero(~whole & ~comment) + first, f"is not {len(_FIELDS)} numbers")
+        if ((jobs["wait"] < 0) & (jobs["runtime"] >= 0) & ~parts).any():
+            raw.notes.append("SWF jobs whose wait is unknown were taken to have started when they were submitted.")
         yield raw
 
 
@@ -44,7 +47,7 @@ def _columns(jobs: pd.DataFrame, began: int) -> pd.DataFrame:
 
     submit = began + jobs["submit"]
     start, cpus = submit + jobs["wait"].fillna(0), jobs["cpus"].where(jobs["cpus"] > 0, jobs["used_cpus"])
-    state = jobs["status"].map(_STATES).fillna("UNRECORDED")
+    state = jobs["status"].map(_STATES).fillna(UNRECORDED)
     at_limit = (state == "FAILED") & (jobs["runtime"] >= jobs["limit"]) & (jobs["limit"] > 0)
     columns = {
         "job_id": named("", jobs["job"]),
