@@ -24,16 +24,18 @@ _RECORD = re.compile(
 )
 _BEGINNING = re.compile(rf"\s*\{{\s*\"|{_RECORD.pattern}")
 _IN_NAME_OR_ACCOUNT = re.compile(r'(?:[^:\s"]+:){4}[^:]*(?::\d+:[^:]*)?')
+_NUMBER = re.compile(r"\d+\.\d+")
 # Counting colons spares nearly every line a second match.
 _COLONS_BEFORE_NAME_OR_ACCOUNT, _COLONS_BEFORE_DIRECTORY_OR_COMMAND = (4, 6), range(50, 58)
+_DECODER = json.JSONDecoder(parse_float=lambda number: number.removesuffix(".0"))
 _FROM_JSON = {
     "jobnumber": "job_number",
-    "jobname": "job_name",
     "qsub_time": "submission_time",
     **{name: name for name in ("owner", "start_time", "end_time", "failed", "exit_status", "slots")},
 }
 _FROM_JSON_IF_THERE = {
     "taskid": "task_number",
+    "jobname": "job_name",
     "submit_cmd": "submit_cmd_line",
     **{
         name: name for name in ("qname", "hostname", "account", "project", "category", "pe_taskid", "deleted_by", "cwd")
@@ -43,7 +45,9 @@ _FROM_JSON_IF_THERE = {
 
 def read(text: Text) -> Iterator[RawLog]:
     file = _File(text)
-    lines = rejoined((line for line in text.lines() if line[1][0] != "#"), file.breaks_off, _BEGINNING.match)
+    lines = rejoined(
+        (line for line in text.lines() if not line[1].startswith(("#", "```"))), file.breaks_off, _BEGINNING.match
+    )
     return in_batches(((line[0], line) for line in lines), file.row, "Grid Engine")
 
 
@@ -62,7 +66,9 @@ class _File:
         colons = line.count(":")
         if colons in _COLONS_BEFORE_NAME_OR_ACCOUNT:
             return bool(_IN_NAME_OR_ACCOUNT.fullmatch(line))
-        if colons not in _COLONS_BEFORE_DIRECTORY_OR_COMMAND or not (match := _RECORD.match(line)):
+        if colons not in _COLONS_BEFORE_DIRECTORY_OR_COMMAND or _NUMBER.fullmatch(line, line.rfind(":") + 1):
+            return False
+        if not (match := _RECORD.match(line)):
             return False
         return match.end("cwd") == len(line) or (match.end("submit_cmd") == len(line) and not self._command_is_last)
 
@@ -94,7 +100,7 @@ def _last_fields(match: re.Match[str]) -> int:
 
 def _json_row(line: str) -> Row | None:
     try:
-        record = json.loads(line)
+        record = _DECODER.decode(line)
     except RecursionError:
         raise ValueError(line) from None
     usage = record.get("usage") or {}

@@ -7,7 +7,7 @@ from functools import lru_cache
 from jobrisk.predictor.readers.codes import UNRECORDED, by_code, unknown_code
 from jobrisk.predictor.readers.raw import NOTE, Row, as_earlier_run, task_id
 
-_OPTIONAL = ("pe_taskid", "project", "cwd", "submit_cmd", "deleted_by")
+_OPTIONAL, _UNSET = ("project", "cwd", "submit_cmd", "deleted_by"), (None, "", "NONE")
 _MEMORY = ("h_vmem", "h_rss", "h_data", "m_mem_free", "mem_free", "s_vmem", "s_rss", "virtual_free")
 # Each limit, and the usage that it bounds. Requests such as mem_free only guide the scheduler.
 _TIME_LIMITS = {"h_rt": "ru_wallclock", "s_rt": "ru_wallclock", "h_cpu": "cpu", "s_cpu": "cpu"}
@@ -41,19 +41,19 @@ class _Request:
 
 def row(job: dict[str, str]) -> Row | None:
     """None for a task of a parallel job, and for a failed attempt to start, which has no times at all."""
-    given = {name: value for name in _OPTIONAL if (value := job.get(name)) != "NONE"}.get
-    if given("pe_taskid") or job["qsub_time"] == job["start_time"] == "0":
+    if job.get("pe_taskid") not in _UNSET or job["qsub_time"] == job["start_time"] == "0":
         return None
+    project, cwd, command, deleted_by = [None if (value := job.get(name)) in _UNSET else value for name in _OPTIONAL]
     task, request = job["taskid"], _request(job.get("category", ""), int(job["slots"]))
     submit, start, end = _seconds(job["qsub_time"]), _seconds(job["start_time"]), _seconds(job["end_time"])
-    state = _state(job, request.limits, deleted=bool(given("deleted_by")))
+    state = _state(job, request.limits, deleted=bool(deleted_by))
     found = task_id(job["jobnumber"], task if task.isdigit() and int(task) else None) | {
         "user": job["owner"],
-        "account": given("project") or (None if job["account"] == "sge" else job["account"]),
+        "account": project or (None if job["account"] == "sge" else job["account"]),
         "partition": job["qname"],
         "name": job["jobname"],
-        "workdir": given("cwd"),
-        "command": given("submit_cmd"),
+        "workdir": cwd,
+        "command": command,
         "cpus": job["slots"],
         "submit": submit,
         "start": start,

@@ -46,7 +46,10 @@ _NAME, _COMMAND, _PROJECT, _EXIT_STATUS, _INDEX, _EXIT_INFO, _EXTENSIONS = 2, 3,
 
 
 def read(text: Text) -> Iterator[RawLog]:
-    return in_batches(_records(text), _row, "LSF")
+    for raw in in_batches(_records(text), _row, "LSF"):
+        # One row may need two notes, which it gives on separate lines.
+        raw.notes = [note for notes in raw.notes for note in notes.split("\n")]
+        yield raw
 
 
 def _records(text: Text) -> Iterator[tuple[int, str]]:

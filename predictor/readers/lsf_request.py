@@ -39,7 +39,7 @@ def sizes(submitted: str, effective: str, from_script: str, tasks: int, hosts: i
         if requirement := next(filter(resource.search, (*requirements, from_script)), None):
             total = _total(resource, requirement, tasks, hosts, notes)
             row[column] = None if total is None else str(math.ceil(total))
-    return row | {NOTE: " ".join(sorted(set(notes)))} if notes else row
+    return row | {NOTE: "\n".join(sorted(set(notes)))} if notes else row
 
 
 def _hosts_asked(requirement: str, tasks: int) -> int:

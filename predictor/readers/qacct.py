@@ -20,7 +20,7 @@ _KEYS = (
 _PAIR = re.compile(rf"\n({'|'.join(_KEYS)})[ \t]+(.*)")
 # Cluster Scheduler prints a value once more, in this form, if the site's usage_patterns select it.
 _REPRINTED = re.compile(r"-?\d+\.\d{3}")
-_NO_TIME = re.compile(r"-/-|.*\b19(?:69|70)\b.*")
+_MONTH_FIRST = re.compile(r"^(\d\d)/(\d\d)/(\d{4})")
 # A size without its unit, or a request without the -pe that follows its resources, may have been cut short.
 _OPEN_ENDED = re.compile(r"\n(?:max(?:vmem|rss) +[\d.]*|category(?!.* -pe ).*)\n?\Z")
 
@@ -56,9 +56,7 @@ class _Listing:
                 raise ValueError("a key is repeated")
             job.setdefault(key, value.rstrip())
         for name in ("qsub_time", "start_time", "end_time"):
-            # Univa prints the month first.
-            time = re.sub(r"^(\d\d)/(\d\d)/(\d{4})", r"\3-\1-\2", job[name]) if "/" in job[name] else job[name]
-            job[name] = "0" if _NO_TIME.fullmatch(time) else time
+            job[name] = _time(job[name])
         job |= {name: job[name].split()[0].removesuffix("s") for name in ("failed", "exit_status", "ru_wallclock")}
         had_category, self._has_category = self._has_category, "category" in job
         if grid_engine_jobs.was_killed(job):
@@ -72,3 +70,10 @@ class _Listing:
         )
         job.setdefault("submit_cmd", job.get("submit_cmd_line", ""))
         return grid_engine_jobs.row(job)
+
+
+def _time(time: str) -> str:
+    """No time is `-/-` or the local time at the start of 1970. Univa prints the month first."""
+    if time == "-/-" or "1970" in (year := time[-4:] if " " in time[:4] else time[:10]) or "1969" in year:
+        return "0"
+    return _MONTH_FIRST.sub(r"\3-\1-\2", time) if "/" in time else time

@@ -35,7 +35,12 @@ def _without_listed_arrays(members: Iterator[tuple[int, tuple[str, Any]]]) -> It
 
 
 def _texts(values: dict[str, Any] | None) -> dict[str, str]:
-    return {key: as_text(value) for key, value in (values or {}).items() if not isinstance(value, dict)}
+    """A tool that saves the JSON again may write 4 as 4.0."""
+    return {
+        key: as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+        for key, value in (values or {}).items()
+        if value is not None and not isinstance(value, dict)
+    }
 
 
 def _row(member: tuple[str, Any]) -> Row | None:

@@ -82,6 +82,8 @@ def test_an_earlier_run_is_named_by_its_start_in_seconds(read):
 def test_attempts_to_start_on_a_bad_host_do_not_stop_the_run(read):
     attempt = write.sge_line(JOB | {"submit": 0, "start": 0, "end": 0}, outcome=(1, 0))
     assert read(attempt * 5 + write.sge_line(JOB))["state"].item() == "COMPLETED"
+    attempts = [JOB | {"submit": 0, "start": 0, "end": 0}] * 5
+    assert read(write.qacct([*attempts, JOB]))["state"].item() == "COMPLETED"
 
 
 @pytest.mark.parametrize("input_format", [None, "sge"])
@@ -97,6 +99,12 @@ def test_json_lines(read, caplog, input_format, group):
     assert jobs[["job_id", "state"]].to_numpy().tolist() == [["101_3", "COMPLETED"], ["102", "OUT_OF_MEMORY"]]
     assert jobs["command"][0] == "qsub a\nb"
     assert "line 1: is not a whole" in caplog.text
+
+
+def test_json_lines_saved_again_by_another_tool(read, caplog):
+    line = write.sge_json_line(JOB, job_name=None, job_number=7.0, task_number=2.0, failed=0.0, slots=4.0)
+    assert read(f"```json\n{line}```\n")[["job_id", "state"]].to_numpy().tolist() == [["7_2", "COMPLETED"]]
+    assert "Rejected" not in caplog.text
 
 
 def test_qaccts_totals_are_no_record(read, caplog):

@@ -137,3 +137,10 @@ def test_qstat_says_who_deleted_a_job(read, changes, state):
     job = write.qstat_job(JOB) | {"Exit_status": 271, "substate": 91, "resources_used": {"walltime": "01:00:01"}}
     job = {key: value for key, value in (job | changes).items() if value is not None}
     assert read(write.qstat_json([], {"7.s": job}))["state"].item() == state
+
+
+def test_qstat_saved_again_by_another_tool(read):
+    job = write.qstat_job(JOB) | {"Exit_status": 0.0, "Job_Name": None}
+    assert read(write.qstat_json([], {"7.s": job}))[["state", "name"]].fillna("").to_numpy().tolist() == [
+        ["COMPLETED", ""]
+    ]
