@@ -10,8 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from jobrisk.features.arrays import Floats
-from jobrisk.features.merging import EARLIER_RUN
-from jobrisk.features.table import REQUIRED
+from jobrisk.features.table import EARLIER_RUN, REQUIRED
 
 Row: TypeAlias = dict[str, str | None]
 Record = TypeVar("Record")
