@@ -51,7 +51,7 @@ def merge_and_empty(tables: list[pd.DataFrame], timezone: str) -> pd.DataFrame:
         )
     if HALF_WRITTEN in records and records[HALF_WRITTEN].isna().all():
         del records[HALF_WRITTEN]
-    return _with_each_task_once(records).reset_index(drop=True)
+    return _with_each_task_once(_with_cancelled_arrays_named(records)).reset_index(drop=True)
 
 
 def with_half_written(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -94,6 +94,30 @@ def _completed(texts: "pd.Series[str]", attempt: Ints, chosen: Ints) -> Ints:
         if text.startswith(best[own].removesuffix("+")) and len(text) >= len(best[own]):
             chosen[own], best[own] = row, text
     return chosen
+
+
+def _with_cancelled_arrays_named(jobs: pd.DataFrame) -> pd.DataFrame:
+    """jobcomp logs the cancelled tasks of an array as a plain job, `7`, where sacct has `7_[3-9]`."""
+    ranges = jobs["job_id"].str.endswith("]")
+    if not ranges.any():
+        return jobs
+    plain = jobs[(jobs["state"] == "CANCELLED") & jobs["start"].isna() & jobs["job_id"].isin(jobs["array_id"][ranges])]
+    if plain.empty:
+        return jobs
+    arrays = dict(iter(jobs[jobs["array_id"].isin(plain["job_id"])].groupby(["array_id", "submit", "user"])))
+    dropped, renamed = [], {}
+    for row, (job, submit, user) in zip(plain.index, plain[["job_id", "submit", "user"]].to_numpy(), strict=True):
+        array = arrays.get((job, submit, user), jobs[:0])
+        listed = array[array["job_id"].str.endswith("]")]
+        if listed["end"].notna().any():
+            dropped.append(row)
+        elif len(listed) and task_count(newest := min(listed["job_id"], key=task_count)) <= _MOST_TASKS:
+            begun = {int(task) for each in array["job_id"] if (task := each.partition("_")[2]).isdecimal()}
+            if left := set[int]().union(*ranges_in(newest)) - begun:
+                renamed[row] = f"{job}_[{written(left)}]"
+    ids = pd.Series(renamed, dtype="str").reindex(jobs.index)
+    jobs = jobs.assign(array_id=jobs["array_id"].mask(ids.notna(), jobs["job_id"]), job_id=ids.fillna(jobs["job_id"]))
+    return in_order(jobs.drop(index=dropped))
 
 
 def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:

@@ -61,6 +61,10 @@ def sacct(jobs, delimiter="|"):
     return "".join(delimiter.join(cells) + "\n" for cells in [SACCT_FIELDS.split(","), *map(sacct_cells, jobs)])
 
 
+def sacct_marked(jobs, mark="~k3Zq81Lm~"):
+    return "".join(mark.join([*cells, "\n"]) for cells in [SACCT_FIELDS.split(","), *map(sacct_cells, jobs)])
+
+
 def sacct_fixed(jobs):
     rows = [SACCT_FIELDS.split(","), ["-" * 40] * 14, *map(sacct_cells, jobs)]
     return "".join("".join(cell.encode().rjust(40).decode() + " " for cell in row) + "\n" for row in rows)
@@ -361,6 +365,7 @@ def swf(jobs):
 # Each format's writer, and the columns that it cannot hold.
 FORMATS = {
     "sacct": (sacct, []),
+    "sacct, marked": (sacct_marked, []),
     "sacct, commas": (lambda jobs: sacct(jobs, ","), []),
     "sacct, two characters": (lambda jobs: sacct(jobs, "|#"), []),
     "sacct, fixed width": (sacct_fixed, []),

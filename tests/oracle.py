@@ -83,6 +83,7 @@ def floors(jobs, job, now):
 def features(jobs, job, now):
     """Leaves out the features of groups that the job does not have."""
     found = {name: log(getattr(job, name)) for name in SIZES}
+    found["gpus"] = 0.0 if math.isnan(found["gpus"]) else found["gpus"]
     found["mem_per_cpu"] = log(job.mem_mb) - log(job.cpus)
     found["in_array"] = float(isinstance(job.array_id, str))
     found["hour"] = job.submit % DAY / HOUR

@@ -60,7 +60,7 @@ def messy_site(seed, jobs=250):
                 "workdir": one_of("/p/mof/run1", "/p/mof/run2", "/p/mof/test", "/p/zeo/run1", None),
                 "nodes": 1,
                 "cpus": one_of(1, 8, None),
-                "gpus": one_of(0, 0, 0, 1),
+                "gpus": one_of(0, 0, None, 1),
                 "mem_mb": one_of(1_000, 1_000, 4_000),
                 "time_limit_s": one_of(300, 3_600, 3_600, None),
                 "submit": submit,

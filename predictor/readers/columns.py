@@ -153,8 +153,7 @@ class Header:
         raw = RawLog(pd.DataFrame(columns, index), field_names, header=self.source, hint=_TABLE_HINT)
         last = next((ours for ours, at in self.positions.items() if at == len(self.names) - 1), "")
         raw.last_column = "" if self._closed else _UNITS.get(last, (last,))[0]
-        raw.is_sacct = self.is_sacct and "Timelimit" in self.names
-        raw.is_table = not (self.is_squeue and "TIME_LIMIT" in self.names and "END_TIME" not in self.names)
+        raw.is_table, raw.from_slurm = True, self.is_sacct and not {"Timelimit", "TIME_LIMIT"}.isdisjoint(self.names)
         raw.limit_lacks_unit, raw.guessed, raw.notes = limit_lacks_unit, self._guessed, self._unused()
         if self.is_sacct and "exit_code" in columns:
             raw.notes += slurm.exit_code_notes(columns["exit_code"])
@@ -188,7 +187,9 @@ class Header:
     def _require_unit(self, limits: "pd.Series[str]", name: str) -> None:
         text = limits.drop_duplicates().astype("str")
         bare = text[text.str.fullmatch(r"\s*[1-9][\d.,]*\s*")]
-        if len(bare) > text.str.contains(":", regex=False).sum() and not text.str.fullmatch(FRACTION).any():
+        if len(bare) > text.str.contains(":", regex=False).sum() and not any(
+            map(FRACTION.fullmatch, text.dropna().str.strip())
+        ):
             raise JobriskError(
                 f"{self.source}: column {name} holds {bare.iloc[0].strip()}, which could be seconds or minutes. "
                 f"Give --column time_limit_s={name} or --column time_limit_min={name}."

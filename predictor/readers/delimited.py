@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.table import REQUIRED
@@ -11,10 +12,11 @@ from jobrisk.predictor.readers.columns import KNOWN, Header, plain
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sacct_layout import Layout
-from jobrisk.predictor.readers.text import Text, decoded, last_line_where, valid_utf8
+from jobrisk.predictor.readers.text import Text, last_line_where, valid_utf8
 
 _USUAL_DELIMITERS = (",", ";", "\t", "|", "\x1f")
 _LINES_ABOVE_HEADER = 50
+_MOST_PATH_BYTES = 4_096
 _WITHOUT_DIGITS = re.compile(rb"\n([^\d\n]{20,}+)(?=\n)")
 _XDMOD = (
     "JobID,JobIDRaw,Cluster,Partition,{}Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,ExitCode,State,"
@@ -112,16 +114,19 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
     from_slurm = len(delimiter.encode()) > 1 or (chosen != "table" if chosen else from_slurm)
 
     def last_record(block: bytes) -> int:
-        at = last_line_where(block, unquoted.is_record) if from_slurm else 0
-        # Half a record casts doubt on the next, so the two stay in one block.
-        if at and not unquoted.is_record(decoded(block[block.rfind(b"\n", 0, at - 1) + 1 : at]).rstrip("\r\n")):
-            at = last_line_where(block[:at], unquoted.is_record) or at
-        return at or csv_records.last_record(block)
+        if not from_slurm or not (at := last_line_where(block, unquoted.is_record)):
+            return csv_records.last_record(block)
+        # Half a record casts doubt on those that follow, so they stay in one block.
+        near = max(at - _MOST_PATH_BYTES, 0)
+        stray = last_line_where(b"\n" * (not near) + block[near:at], lambda line: not unquoted.is_record(line))
+        return last_line_where(block[: near + stray - (not near)], unquoted.is_record) if stray else at
 
     # An empty batch first, so that a missing column is reported at once, and even if there are no rows.
     yield csv_records.split(b"", 1, header, ",")
-    for first, block in text.blocks(last_record):
-        block = valid_utf8(block)
+    for first, whole in (blocks := text.blocks(last_record)):
+        whole = valid_utf8(whole)
+        marked = sacct_marked.first_header(whole) if from_slurm else None
+        block = whole[:marked]
         _refuse_other_header(block, first, header, text.source)
         requoted = len(delimiter.encode()) == 1 and (block[:1] == b'"' or f'{delimiter}"'.encode() in block)
         ways = [csv_records.split(block, first, header, delimiter)] if requoted or not from_slurm else []
@@ -130,6 +135,8 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
             ways.append(unquoted.split(block, first, unfinished=text.unfinished_line is not None))
         forged = any(rejection.reason == sacct_records.FORGED for rejection in ways[-1].rejections)
         yield ways[-1] if forged else min(ways, key=_lost)
+        if marked is not None:
+            yield from sacct_marked.read(text, reading, chain([(first + block.count(b"\n"), whole[marked:])], blocks))
 
 
 def _lost(raw: RawLog) -> int:

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from jobrisk.predictor.readers import grid_engine_jobs
 from jobrisk.predictor.readers.broken_records import rejoined
-from jobrisk.predictor.readers.json_records import as_text
 from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
-from jobrisk.predictor.readers.text import Text
+from jobrisk.predictor.readers.text import Text, as_text
 
 JSON_MARK = r'(?:\{.*\n){0,4}[ \t]*\{.*"job_number" *:'
 MARK = rf"# Version: .*\n#|(?:[^:\n]*:){{5}}\d+:[^:\n]*(?::-?\d+){{6}}(?::[^:\n]*){{30}}|{JSON_MARK}"
@@ -27,6 +26,8 @@ _IN_NAME_OR_ACCOUNT = re.compile(r'(?:[^:\s"]+:){4}[^:]*(?::\d+:[^:]*)?')
 _NUMBER = re.compile(r"\d+\.\d+")
 # Counting colons spares nearly every line a second match.
 _COLONS_BEFORE_NAME_OR_ACCOUNT, _COLONS_BEFORE_DIRECTORY_OR_COMMAND = (4, 6), range(50, 58)
+# A byte that is not UTF-8 has been spelled with a backslash, which JSON would take for an escape.
+_SPELLED_BYTE = re.compile(r"\\(?<!\\\\)((?:\\\\)*)x")
 _DECODER = json.JSONDecoder(parse_float=lambda number: number.removesuffix(".0"))
 _FROM_JSON = {
     "jobnumber": "job_number",
@@ -75,7 +76,7 @@ class _File:
     def row(self, numbered: tuple[int, str]) -> Row | None:
         number, line = numbered
         if line.lstrip().startswith("{"):
-            return _json_row(line)
+            return _json_row(_SPELLED_BYTE.sub(r"\1\\\\x", line))
         if not (match := _RECORD.match(line.rstrip())) or (
             number == self._text.unfinished_line and self._is_cut(match)
         ):

@@ -10,7 +10,6 @@ from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.readers import text as blocks
 from jobrisk.predictor.readers.other_output import not_a_log
 from jobrisk.predictor.readers.text import Text
-from jobrisk.predictor.readers.text import as_text as as_text
 
 MOST_NESTING = 500
 MOST_JOB_CHARACTERS = 256 * 2**20

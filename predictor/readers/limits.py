@@ -16,7 +16,7 @@ from jobrisk.predictor.readers.raw import RawLog, each_number
 
 Parser: TypeAlias = Callable[[str], int | None]
 
-FRACTION = r"\s*(?:0?[.,]\d*[1-9]\d*|\d{1,2}[.,](?:\d?[1-9]|[1-9]0|\d{3,}[1-9]\d*|[1-9]\d{3,}))(?:[eE]-\d+)?\s*"
+FRACTION = re.compile(r"(?:0?[.,]|\d{1,2}[.,](?!\d{3}$))\d*[1-9]\d*|\d[.,]\d+[eE]-\d\d?")
 """A number that is not whole, and has no thousands."""
 _NUMBER = re.compile(r"\d*[.,]?\d+")
 _TWO_PARTS = re.compile(r"\d+:\d\d")
@@ -53,7 +53,7 @@ def parser(written: "pd.Series[Any]", jobs: pd.DataFrame, raw: RawLog, source: s
                 f"Write the limits as D-HH:MM:SS{option}."
             )
         settled[kind] = form.usual if form.usual in fitting else fitting[0]
-    if not (settled[kind] == form.usual and (raw.is_sacct or kind == "fraction")):
+    if not (settled[kind] == form.usual and (raw.from_slurm or kind == "fraction")):
         raw.notes.append(f"Limits in column {name} were read as {settled[kind]}.")
     return form.readings[settled[kind]]
 
@@ -69,11 +69,11 @@ def _form_of(texts: list[str], raw: RawLog) -> tuple[str, str, _Form]:
         return "dated", dated[0][0], _Form({name: partial(_since, day) for name, day in epochs.items()})
     if example := next((text for text in texts if re.fullmatch(_HALF_DAY, text)), None):
         return "clock", example, _Form({"the time since midnight": partial(_since, 0)})
-    if example := next((text for text in texts if re.fullmatch(FRACTION, text)), None):
+    if example := next((text for text in texts if FRACTION.fullmatch(text)), None):
         readings: dict[str, Parser] = {name: partial(_in, unit) for name, unit in (("days", "d"), ("hours", "h"))}
         if raw.limit_lacks_unit:
-            return "fraction", example, _Form(readings | {"minutes": partial(_in, "min")}, "days" * raw.is_sacct)
-        if any(re.fullmatch(r"0?[.,]\d*[1-9]\d*", text) for text in texts):
+            return "fraction", example, _Form(readings | {"minutes": partial(_in, "min")}, "days" * raw.from_slurm)
+        if any(FRACTION.fullmatch(text) and re.match(r"0?[.,]|.*-", text) for text in texts):
             return "fraction", example, _Form({"days": readings["days"]})
         return "fraction", example, _Form({"seconds": values.duration_s, "days": readings["days"]}, "seconds")
     if example := next(filter(_TWO_PARTS.fullmatch, texts), None):
@@ -95,10 +95,12 @@ def _fitting(form: _Form, written: "pd.Series[Any]", jobs: pd.DataFrame) -> list
     timed, fewest = (~np.isnan(runtime)).sum(), min(misfits.values())
     # Suspended jobs do overrun, whatever the reading.
     fitting = [name for name in misfits if misfits[name] <= fewest + _MOST_MISFITS * timed / 2]
-    return [name for name in fitting if name == form.usual or overruns[name] <= _MOST_MISFITS * timed]
+    return [name for name in fitting if overruns[name] <= (0.5 if name == form.usual else _MOST_MISFITS) * timed]
 
 
 def _in(unit: str, text: str) -> int | None:
+    if FRACTION.fullmatch(text):
+        text = f"{float(text.replace(',', '.')):f}"
     return values.duration_s(text + unit if _NUMBER.fullmatch(text) else text)
 
 

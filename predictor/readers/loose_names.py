@@ -63,9 +63,10 @@ def _holds_waits(jobs: pd.DataFrame) -> bool:
     start, submit = seconds(jobs["start"]), seconds(jobs["submit"])
     known = (codes >= 0) & (np.maximum(start, submit) < NEVER)
     held, waits = held[codes[known]], (start - submit)[known]
-    # Partitions may be numbered too, and 0 or 1 would pass for any short wait in hours.
-    units = [unit for unit in (1, 60, HOUR) if (held > (0 if unit == 1 else 2)).any()]
-    return any(np.mean(np.abs(held - waits / unit) < 1.01) >= _MOSTLY for unit in units)
+    # Partitions may be numbered too, and the first few numbers would pass for any short wait.
+    telling = held > 2
+    matches = (np.abs(held - waits / unit) < 1.01 for unit in (1, 60, HOUR))
+    return bool(telling.any()) and any(min(match.mean(), match[telling].mean()) >= _MOSTLY for match in matches)
 
 
 def decode_wait_statuses(jobs: pd.DataFrame, raw: RawLog, settled: dict[str, str]) -> None:

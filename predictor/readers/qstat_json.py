@@ -6,9 +6,9 @@ from typing import Any
 
 from jobrisk.predictor.readers import pbs
 from jobrisk.predictor.readers.codes import UNRECORDED
-from jobrisk.predictor.readers.json_records import as_text, jobs_in
+from jobrisk.predictor.readers.json_records import jobs_in
 from jobrisk.predictor.readers.raw import RawLog, Row, in_batches, task_id
-from jobrisk.predictor.readers.text import Text
+from jobrisk.predictor.readers.text import Text, as_text
 
 _STATES = dict.fromkeys("QHWT", "PENDING") | dict.fromkeys("RE", "RUNNING") | dict.fromkeys("SU", "SUSPENDED")
 _HOLDS = {"H": "JobHeld", "W": "BeginTime"}

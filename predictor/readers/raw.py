@@ -46,7 +46,8 @@ class RawLog:
     """Our name for the column that ends each line, which is the one that a half-written line cuts short."""
     is_table: bool = False
     """A person or a spreadsheet may have written it, so a value need not mean what a scheduler would mean."""
-    is_sacct: bool = False
+    from_slurm: bool = False
+    """The limits are under sacct's or squeue's own name for them."""
     limit_lacks_unit: bool = False
     guessed: frozenset[str] = frozenset()
     """The columns that were found under a name which may also mean something else."""

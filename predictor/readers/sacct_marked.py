@@ -5,6 +5,7 @@ Nothing but the mark is trusted, so a name or path may hold anything else, even 
 
 import re
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sacct_layout import is_free_text
 from jobrisk.predictor.readers.text import MOST_LINE_BYTES, NO_CONTENT, Text, valid_utf8
 
+Blocks: TypeAlias = Iterator[tuple[int, bytes]]
+
 _MARK_LENGTHS = range(64, 5, -1)
 _FEWEST_NAMES = 3
 _MOST_HEADER_BYTES = 2**14
@@ -26,8 +29,7 @@ _MOST_HEADER_BYTES = 2**14
 _MOST_USER_BYTES = 2**16
 _LINE_BREAK = r"^[ \t\r]*\n"
 _NEXT_HEADER = re.compile(rb"(?:JobID|JOBID|(?<=\n)[A-Za-z])[^\n]{20,%d}(?=\n)" % _MOST_HEADER_BYTES)
-_NOT_WHOLE = "is not a whole record of the export above it"
-_GIVE_EACH = "Give each export as a file."
+_NOT_WHOLE = "is not a whole record with the delimiter above it (give an export of another kind as a file of its own)"
 
 
 def header_in(line: str) -> tuple[str, list[str]] | None:
@@ -41,9 +43,16 @@ def header_in(line: str) -> tuple[str, list[str]] | None:
     return None
 
 
-def read(text: Text, reading: Reading) -> Iterator[RawLog]:
-    """The text begins with a header. Other exports may follow, each with its own mark."""
-    return _Exports(text, reading).batches()
+def read(text: Text, reading: Reading, blocks: Blocks | None = None) -> Iterator[RawLog]:
+    """The text, or the `blocks` left of it, begin with a header. Other exports may follow, each with its own mark."""
+    blocks = blocks or text.blocks(keep_returns="\r" not in text.head.partition("\n")[0])
+    return _Exports(text, reading, blocks).batches()
+
+
+def first_header(block: bytes) -> int | None:
+    """Where a marked export begins, in a block of another kind."""
+    headers = re.finditer(rb"\n(?:JobID|JOBID)[^\n]*+", b"\n" + block)
+    return next((match.start() for match in headers if header_in(match[0][1:].decode())), None)
 
 
 class _Cells:
@@ -75,9 +84,8 @@ class _Cells:
 class _Exports:
     """`_data` is what is left to read, and begins on `_line`."""
 
-    def __init__(self, text: Text, reading: Reading) -> None:
-        self._text, self._reading = text, reading
-        self._blocks = text.blocks(keep_returns=b"\r" not in text.head.partition("\n")[0].encode())
+    def __init__(self, text: Text, reading: Reading, blocks: Blocks) -> None:
+        self._text, self._reading, self._blocks = text, reading, blocks
         self._line, first = next(self._blocks)
         self._data, self._ended = valid_utf8(first), False
 
@@ -110,7 +118,10 @@ class _Exports:
             return None
         texts = {at: cells.at(starts + at) for at in header.positions.values()}
         if 0 in texts:
-            texts[0] = pc.replace_substring_regex(texts[0], _LINE_BREAK, "")
+            # Blank lines, or sacct's warnings, may stand between records.
+            texts[0] = pc.replace_substring_regex(
+                texts[0], _LINE_BREAK if is_free_text(header.keys[0]) else r"(?s)^.*\n", ""
+            )
         lines = self._line + cells.breaks_up_to(np.append(starts, lost))
         raw = header.raw_log({at: pd.Series(texts[at], dtype="str") for at in texts}, pd.Index(lines[: len(starts)]))
         raw.reject(lines[len(starts) :].tolist(), _NOT_WHOLE)
@@ -124,17 +135,22 @@ class _Exports:
         at_header = header_in(self._data[:_MOST_HEADER_BYTES].lstrip().partition(b"\n")[0].decode(errors="ignore"))
         field = 0 if at_header or not head else head.count(mark) + 1
         in_users_text = is_free_text(header.keys[field % len(header.keys)])
+        several = size - len(head) > _MOST_USER_BYTES or not head
         for match in _NEXT_HEADER.finditer(self._data):
-            found = header_in(match[0].decode(errors="ignore"))
-            # A user can type a header too, but not an export that is longer than a field.
-            if found and (not in_users_text or self._data.find(found[0].encode(), len(head) + _MOST_USER_BYTES) > 0):
-                size = match.start()
-                break
+            if found := header_in(match[0].decode(errors="ignore")):
+                # A user can type a header too, but not an export that is longer than a field.
+                several = True
+                if not in_users_text or self._data.find(found[0].encode(), len(head) + _MOST_USER_BYTES) > 0:
+                    size = match.start()
+                    break
         else:
             if not self._ended:
-                raise JobriskError(f"{self._text.source}, line {self._line + 1}: {_NOT_WHOLE}. {_GIVE_EACH}")
+                raise JobriskError(f"{self._text.source}, line {self._line + 1}: {_NOT_WHOLE}")
         skipped = enumerate(self._data[:size].decode().split("\n"), self._line)
-        raw.reject((line for line, text in skipped if not NO_CONTENT.fullmatch(text)), _NOT_WHOLE)
+        lines = [line for line, text in skipped if not NO_CONTENT.fullmatch(text)]
+        if lines and not several:
+            lines, self._text.unfinished_line = lines[:1], lines[0]
+        raw.reject(lines, _NOT_WHOLE)
         self._advance(size)
         return raw
 
@@ -157,7 +173,7 @@ def _records(cells: _Cells, header: Header, mark: str, ends_line: bool) -> tuple
         following, names = int(breaks[later]), None
         if not numbered[at] and not is_free_text(header.keys[0]):
             line = "".join(cell + mark for cell in cells.at(np.arange(at, following)).to_pylist())
-            names = (header_in(line.lstrip()) or (mark, None))[1]
+            names = (header_in(line.rpartition("\n")[2]) or (mark, None))[1]
         if names and names != header.names:
             break
         if at + width <= cells.count and after_break[at + width]:

@@ -176,7 +176,11 @@ class _Repair:
         """Next to half a record, whole ones may be text that its owner typed. Gives the line to go on with."""
         layout, after = self.layout, strays.stop
         stray = "\n".join(map(self._line, strays))
-        if after < len(self.lines) and self._fields(after) and layout.is_head_of(stray, self._line(after)):
+        nearby = range(after, min(len(self.lines), after + MOST_LINES_PER_RECORD))
+        following = next((at for at in nearby if self._may_be_record(self._line(at))), None)
+        if following and self._fields(following) and layout.is_head_of(stray, self._line(following)):
+            self.lost.extend(at for at in range(after, following) if self._line(at).strip())
+            after = following
             # If the next is another user's, so may be those that go on naming that user.
             owner, victim = self._user(stray.split(layout.delimiter)[:-1]), self._user(self._fields(after))
             self._drop(after)
@@ -186,6 +190,9 @@ class _Repair:
         elif record is not None and (fields := self._fields(record)) and layout.is_tail_of(stray, fields):
             self._drop(record)
         return after
+
+    def _may_be_record(self, line: str) -> bool:
+        return self.layout.begins_record(line) and not self._is_header(line)
 
     def _drop(self, at: int) -> None:
         self.records.pop(at, None)

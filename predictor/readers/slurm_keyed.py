@@ -66,10 +66,10 @@ def _read(
             # After a record that stops inside a name or path, this one may be the rest of that text. If it is
             # another user's, so may be those that go on naming that user.
             if cut:
-                victim = _uid(record)
-                room = slurm.MOST_FORGED if _uid(cut) not in (None, victim) else 1
+                victim = _owner(record)
+                room = slurm.MOST_FORGED if _owner(cut) not in (None, victim) else 1
             elif room:
-                room = room - 1 if _uid(record) == victim else 0
+                room = room - 1 if _owner(record) == victim else 0
             if text.unfinished_line == line + record.count("\n") - 1 and record.endswith("\n"):
                 record = _LAST_VALUE.sub(r"\1\2\3", record)
             yield line, "" if room else record
@@ -78,8 +78,8 @@ def _read(
     return map(slurm.tidied, in_batches(records(), parse, kind))
 
 
-def _uid(record: str) -> str | None:
-    return match["uid"] if (match := _AFTER_SCONTROL_NAME.search(record)) else None
+def _owner(record: str) -> str | None:
+    return match[0] if (match := _AFTER_SCONTROL_NAME.search(record)) else None
 
 
 def _pairs(text: str) -> dict[str, str]:
