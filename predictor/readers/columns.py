@@ -68,6 +68,7 @@ _COMPANIONS = {
         "het_offset": "het_job_offset pack_job_offset",
     },
 }
+_ONLY_IN_SQUEUE = {"tresalloc", "trespernode", "minmemory", "nodelistreason"}
 _LOOSE = {"queue", "job", "hosts", "nodes", "mem", "memory"}
 _MOST_NAMED = 20
 _UNITS = {
@@ -109,7 +110,9 @@ class Header:
         self.source, self.names = source, [str(name).strip() for name in names]
         self.keys = [plain(name) for name in names]
         self.is_sacct = bool({"jobid", "jobidraw"} & {name.lower() for name in self.names})
-        self.is_squeue = "JOBID" in self.names and not {"submit", "end", "jobname"} & set(self.keys)
+        self.is_squeue = not {"submit", "end", "jobname"} & set(self.keys) and (
+            "JOBID" in self.names or (self.is_sacct and not _ONLY_IN_SQUEUE.isdisjoint(self.keys))
+        )
         renames = {ours: plain(theirs) for ours, theirs in (reading.get("columns") or {}).items()}
         self.positions = {ours: self.keys.index(key) for ours, key in renames.items() if key in self.keys}
         # Among several files, one may well use our own name and need no renaming.

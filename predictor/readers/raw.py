@@ -87,9 +87,16 @@ def _parsed(
 
 def converted(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Series[str]":
     """For columns with few distinct values: each is converted once."""
+    return categorised(texts, convert).astype("str")
+
+
+def categorised(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Series[str]":
+    """`converted`, as categories, which spares validation the search for distinct values."""
     codes, distinct = pd.factorize(texts)
-    converted = pd.Series([*(convert(str(text).strip()) for text in distinct), None], dtype="str")
-    return pd.Series(converted.array.take(codes), texts.index)
+    places, categories = pd.factorize(
+        pd.Series([*(convert(str(text).strip()) for text in distinct), None], dtype="str")
+    )
+    return pd.Series(pd.Categorical.from_codes(places[codes], pd.Index(categories)), texts.index)
 
 
 def each_number(column: "pd.Series[Any]", parse: Callable[[str], Any]) -> Floats:

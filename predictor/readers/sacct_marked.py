@@ -22,7 +22,7 @@ from jobrisk.predictor.readers.text import MOST_LINE_BYTES, NO_CONTENT, Text, va
 
 Blocks: TypeAlias = Iterator[tuple[int, bytes]]
 
-_MARK_LENGTHS = range(64, 5, -1)
+_MARK_LENGTHS = range(64, 7, -1)
 _FEWEST_NAMES = 3
 _MOST_HEADER_BYTES = 2**14
 # The database's text columns hold no more than this.
@@ -51,19 +51,32 @@ def read(text: Text, reading: Reading, blocks: Blocks | None = None) -> Iterator
 
 def first_header(block: bytes) -> int | None:
     """Where a marked export begins, in a block of another kind."""
-    headers = re.finditer(rb"\n(?:JobID|JOBID)[^\n]*+", b"\n" + block)
-    return next((match.start() for match in headers if header_in(match[0][1:].decode())), None)
+    octets = np.frombuffer(block, np.uint8)
+    starts = np.flatnonzero(octets == ord("J"))
+    starts = starts[(starts == 0) | (octets[starts - 1] == ord("\n"))].tolist()
+    named = (at for at in starts if block.startswith((b"JobID", b"JOBID"), at))
+    return next((at for at in named if header_in(block[at : block.find(b"\n", at)].decode())), None)
+
+
+def _places_of(mark: bytes, data: bytes) -> Ints:
+    """A million jobs have twenty million marks, so they are found by their outer bytes, and checked eight at a time."""
+    octets, last = np.frombuffer(data, np.uint8), len(mark) - 1
+    places = np.flatnonzero((octets[:-last] == mark[0]) & (octets[last:] == mark[-1]))
+    words = np.lib.stride_tricks.sliding_window_view(np.frombuffer(data.ljust(8), np.uint8), 8).view("<u8")[:, 0]
+    for at in (min(at, len(mark) - 8) for at in range(1, last, 8)):
+        places = places[words[at:][places] == int.from_bytes(mark[at : at + 8], "little")]
+    overlapping = np.flatnonzero(np.diff(places) <= last) + 1
+    return np.delete(places, overlapping) if len(overlapping) else places
 
 
 class _Cells:
     """The texts between the marks of some bytes, which begin after the end of a record."""
 
     def __init__(self, data: bytes, mark: bytes) -> None:
-        # Slurm's strings cannot hold a zero byte, and one byte is quicker to find than many.
-        self._block, self._shortened = data.replace(b"\0", b"?").replace(mark, b"\0"), len(mark) - 1
-        ends = np.flatnonzero(np.frombuffer(self._block, np.uint8) == 0)
-        self.count, self._edges = len(ends), np.append(0, np.column_stack([ends, ends + 1]))
-        buffers = pa.py_buffer(self._edges), pa.py_buffer(self._block)
+        self._data, ends = data, _places_of(mark, data)
+        self.count, self._edges = len(ends), np.zeros(2 * len(ends) + 1, dtype=np.int64)
+        self._edges[1::2], self._edges[2::2] = ends, ends + len(mark)
+        buffers = pa.py_buffer(self._edges), pa.py_buffer(data)
         self._cells_and_marks = pa.LargeStringArray.from_buffers(2 * len(ends), *buffers)
 
     def at(self, places: Ints) -> pa.Array:
@@ -73,11 +86,11 @@ class _Cells:
         return np.asarray(pc.match_substring_regex(self.at(places), pattern))
 
     def bytes_before(self, place: int) -> int:
-        return int(self._edges[2 * place]) + place * self._shortened
+        return int(self._edges[2 * place])
 
     def breaks_up_to(self, places: Ints) -> Ints:
         """How many line breaks come before the end of each cell."""
-        breaks = np.flatnonzero(np.frombuffer(self._block, np.uint8) == ord("\n"))
+        breaks = np.flatnonzero(np.frombuffer(self._data, np.uint8) == ord("\n"))
         return np.searchsorted(breaks, self._edges[2 * places + 1])
 
 
@@ -112,7 +125,7 @@ class _Exports:
     def _take_records(self, header: Header, mark: str) -> RawLog | None:
         """None if no record is left before the next export or the end."""
         size = self._filled().rfind(mark.encode()) + len(mark.encode())
-        cells = _Cells(self._data[:size], mark.encode())
+        cells = _Cells(self._data if size > len(self._data) // 2 else self._data[:size], mark.encode())
         starts, lost, used = _records(cells, header, mark, self._data[size : size + 80].lstrip(b" \t\r")[:1] == b"\n")
         if not used:
             return None

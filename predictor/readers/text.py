@@ -57,7 +57,8 @@ class Text:
 
     def read(self, size: int) -> bytes:
         """Raw bytes, up to about `size`. Empty at the end."""
-        data, self._unread = self._unread + self._stream.read(size).replace(self._line_break, b"\n"), b""
+        more = self._stream.read(size)
+        data, self._unread = self._unread + (more if self._line_break == b"\n" else more.replace(b"\r", b"\n")), b""
         return data
 
     def blocks(

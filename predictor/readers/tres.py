@@ -10,7 +10,7 @@ import pandas as pd
 
 from jobrisk.features.arrays import Floats
 from jobrisk.predictor.readers import values
-from jobrisk.predictor.readers.raw import converted, each_number
+from jobrisk.predictor.readers.raw import categorised, each_number
 
 PER_UNIT = ("tres_per_job", "tres_per_node", "tres_per_task", "tres_per_socket")
 """Between them, these hold every request for GPUs. A TRES list has them only at sites that account for them."""
@@ -31,9 +31,9 @@ def with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
     )
     for ours, name in _ENTRIES.items():
         if "tres" in columns:
-            sizes[ours] = converted(columns["tres"], partial(_entry, name=name))
+            sizes[ours] = categorised(columns["tres"], partial(_entry, name=name))
         elif "alloc_tres" in columns and ours not in columns:
-            sizes[ours] = converted(columns["alloc_tres"], partial(_entry, name=name))
+            sizes[ours] = categorised(columns["alloc_tres"], partial(_entry, name=name))
     for ours in sizes.keys() & set(columns):
         # TRES gives the job's total, where the other fields may be per node or abbreviated.
         sizes[ours] = _or_else(sizes[ours], columns[ours])
@@ -64,7 +64,7 @@ def _entry(tres: str, name: str) -> str:
 
 def _or_else(first: "pd.Series[str]", second: "pd.Series[Any]") -> "pd.Series[str]":
     known = first.notna() & (first != "")
-    return first if known.all() else first.where(known, second.astype("str"))
+    return first if known.all() else first.astype("str").where(known, second.astype("str"))
 
 
 def _gpus(columns: pd.DataFrame) -> "pd.Series[str]":
@@ -75,7 +75,7 @@ def _gpus(columns: pd.DataFrame) -> "pd.Series[str]":
 
     def first_above_zero(counts: list[Floats], otherwise: Floats) -> "pd.Series[str]":
         found = pd.Series(np.select([count > 0 for count in counts], counts, otherwise), columns.index)
-        return converted(found, lambda number: number.removesuffix(".0"))
+        return categorised(found, lambda number: number.removesuffix(".0"))
 
     asked = [each("tres"), each("tres_per_job")]
     if not {"req_gres", "gres", *PER_UNIT}.isdisjoint(columns):

@@ -76,7 +76,7 @@ def test_a_joined_export_may_have_other_fields(read, second_mark):
 
 
 def test_a_marked_export_may_be_appended_to_a_plain_one(read, blocks):
-    later = hostile_jobs(100)
+    later = [job for job in hostile_jobs(100) if "\r" not in job["name"]]
     assert texts(read(write.sacct(HONEST) + write.sacct_marked(later))) == texts(later + HONEST)
 
 

@@ -42,6 +42,7 @@ def value(jobs, column):
         (SQUEUE | {"NODES": 1, "TRES_PER_NODE": "N/A"}, None),
         (SQUEUE | {"TRES_ALLOC": "cpu=2,node=2", "TRES_PER_NODE": "gres/gpu:a100:2"}, 4),
         (SQUEUE | NO_GPUS, 0),
+        ({name.lower(): cell for name, cell in (SQUEUE | NO_GPUS).items()}, 0),
         (SQUEUE | NO_GPUS | {"TRES_PER_JOB": "gres:gpu:2"}, 2),
         (SQUEUE | NO_GPUS | {"TRES_PER_NODE": "gres/shard:2", "NODES": 1}, None),
         (SQUEUE | NO_GPUS | {"TRES_PER_TASK": "cpu=2,gres/gpu=1", "TASKS": 3}, 3),
