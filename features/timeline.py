@@ -33,6 +33,8 @@ class Timeline:
         self.label: Floats = columns["label"]
         self.kind = columns["kind"]
         self.size: dict[str, Floats] = {name: columns[name] for name in SIZES}
+        # Many logs name GPUs only for the jobs that asked for some, while a script that names none says 0.
+        self.size["gpus"] = np.nan_to_num(self.size["gpus"])
         self.log_size: dict[str, Floats] = {name: np.log1p(size) for name, size in self.size.items()}
 
         self.failed: Bools = self.label == 1

@@ -39,6 +39,7 @@ from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.history import History
 from jobrisk.predictor.store.manifest import Manifest
+from jobrisk.predictor.training import Arrival
 
 _log = logging.getLogger(__name__)
 
@@ -71,9 +72,10 @@ class Predictor:
         """
         store = Store(Path(folder))
         reading["timezone"] = timezone = zone_name(reading.get("timezone") or store.timezone())
+        carried = {} if replace else store.carried()
         training.train(
             store,
-            lambda: require_jobs(read_records(logs, **reading), logs),
+            lambda: Arrival(require_jobs(read_records(logs, carried=carried, **reading), logs), carried=carried),
             settings or Settings(),
             timezone,
             int(time.time()),
@@ -106,13 +108,12 @@ class Predictor:
             raise fetched.problem
         training.train(
             store,
-            lambda: fetched.jobs,
+            lambda: Arrival(fetched.jobs, fetched.read_until),
             settings or Settings(),
             timezone,
             int(time.time()),
             runner,
             discard_history=replace,
-            slurm_read_until=fetched.read_until,
         )
         return cls(folder)._after_slurm(fetched)
 
@@ -121,7 +122,8 @@ class Predictor:
         now, runner, timezone = int(time.time()), Runner(track), self.manifest.timezone
         start = None if since is None else _past_moment(since, timezone, now)
         fetched = slurm.fetch(_known_of_slurm(self._store), start, now, runner)
-        refitted = training.update(self._store, fetched.jobs, timezone, int(time.time()), runner, fetched.read_until)
+        arrival = Arrival(fetched.jobs, fetched.read_until)
+        refitted = training.update(self._store, arrival, timezone, int(time.time()), runner)
         self._after_slurm(fetched)
         return refitted
 
@@ -148,8 +150,11 @@ class Predictor:
     def update(self, logs: Logs | None = None, *, track: Track | None = None, **reading: Unpack[Reading]) -> bool:
         """Add records, and refit if a window is due or the model is stale. Returns whether it refitted."""
         reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
-        records = complete(pd.DataFrame()) if logs is None else read_records(logs, **reading)
-        refitted = training.update(self._store, records, timezone, int(time.time()), Runner(track))
+        carried = self._store.carried()
+        records = complete(pd.DataFrame()) if logs is None else read_records(logs, carried=carried, **reading)
+        refitted = training.update(
+            self._store, Arrival(records, carried=carried), timezone, int(time.time()), Runner(track)
+        )
         _say_if_rates_serve(self.windows[-1])
         return refitted
 

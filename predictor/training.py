@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -29,27 +30,35 @@ from jobrisk.predictor.store.manifest import Manifest
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Arrival:
+    """New records, and how far their sources have now been read."""
+
+    jobs: pd.DataFrame
+    slurm_read_until: dict[str, int] = field(default_factory=dict)
+    carried: dict[str, Any] = field(default_factory=dict)
+
+
 def train(
     store: Store,
-    read: Callable[[], pd.DataFrame],
+    read: Callable[[], Arrival],
     settings: Settings,
     timezone: str,
     clock: int,
     runner: Runner,
     *,
     discard_history: bool = False,
-    slurm_read_until: Mapping[str, int] = {},
 ) -> None:
     """Fit afresh, on the given jobs together with those that the store holds already.
 
     `read` gives the jobs. Called here, it lets them be freed once they are stored.
     """
-    jobs = read()
+    arrival = read()
     store.create()
     with store.writing():
         history, before = (store.new_history(), None) if discard_history else _stored_history(store, timezone)
-        stored, history = history.jobs, history.add(jobs, timezone, clock).history
-        del jobs
+        stored, history = history.jobs, history.add(arrival.jobs, timezone, clock).history
+        arrival = replace(arrival, jobs=pd.DataFrame())
         pa.default_memory_pool().release_unused()
         manifest = Manifest(
             settings=settings,
@@ -58,8 +67,10 @@ def train(
             history_folder=history.folder.name,
             parts=history.parts,
             replaced_folders=() if discard_history else _set_aside(store, history, before),
-            slurm_read_until=(before.slurm_read_until if before else {}) | dict(slurm_read_until),
+            slurm_read_until=(before.slurm_read_until if before else {}) | arrival.slurm_read_until,
+            carried_file=before.carried_file if before else "",
         )
+        manifest = store.with_carried(manifest, arrival.carried)
         store.commit(_with_current_window(store, manifest, None, NEVER, clock, runner))
     if stored:
         _log.warning(f"The {stored:,} jobs that the store held are kept. To start afresh instead, give --replace.")
@@ -104,21 +115,15 @@ def _set_aside(store: Store, history: History, before: Manifest | None) -> tuple
     return tuple(sorted(names - {history.folder.name}))
 
 
-def update(
-    store: Store,
-    records: pd.DataFrame,
-    timezone: str,
-    clock: int,
-    runner: Runner,
-    slurm_read_until: Mapping[str, int] = {},
-) -> bool:
+def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Runner) -> bool:
     """Add records, and refit if a window is due or the cache is stale. Returns whether a model was fitted."""
     with store.writing():
         before = store.read(lambda manifest: manifest)
-        change = store.history(before).add(records, timezone, clock)
+        change = store.history(before).add(arrival.jobs, timezone, clock)
         _log.info(f"{len(change.jobs):,} jobs are new or changed.")
-        read_until = before.slurm_read_until | dict(slurm_read_until)
+        read_until = before.slurm_read_until | arrival.slurm_read_until
         manifest = replace(before, parts=change.history.parts, slurm_read_until=read_until)
+        manifest = store.with_carried(manifest, arrival.carried)
         try:
             cache.model_bytes(store.folder, before)
             known = cache.load_clusters(store.folder, before)

@@ -67,7 +67,7 @@ def row(job: dict[str, str]) -> Row | None:
     if not state:
         return found | unknown_code("Grid Engine's failed code", int(job["failed"]))
     # qacct's times are local, so its earlier runs get their ids when they are merged with the later ones.
-    return as_earlier_run(found) if state == "REQUEUED" and start.isdigit() else found
+    return as_earlier_run(found) if state == "REQUEUED" else found
 
 
 def was_killed(job: dict[str, str]) -> bool:

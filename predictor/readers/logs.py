@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +23,7 @@ from jobrisk.predictor.readers.text import Text
 from jobrisk.predictor.readers.times import TimeReader
 from jobrisk.predictor.readers.validation import validate
 
+Carried: TypeAlias = dict[str, Any]
 _PARQUET = b"PAR1"
 
 
@@ -48,9 +49,14 @@ def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -
     return jobs[[name for name in (*DTYPES, "reason") if name in run.given]]
 
 
-def read_records(logs: Logs, *, refuse_bad: bool = True, **reading: Unpack[Reading]) -> pd.DataFrame:
-    """A history as the store takes it: with every column, and with a mark on each line that may be cut short."""
-    run = _Run(logs, history=True, reading=reading)
+def read_records(
+    logs: Logs, *, refuse_bad: bool = True, carried: Carried | None = None, **reading: Unpack[Reading]
+) -> pd.DataFrame:
+    """A history as the store takes it: with every column, and with a mark on each line that may be cut short.
+
+    `carried` is what the readers remembered at the end of earlier logs. It is brought up to date.
+    """
+    run = _Run(logs, history=True, reading=reading, carried=carried)
     if refuse_bad:
         run.tally.refuse_if_mostly_bad()
     jobs = merge_and_empty(run.tables, min(run.tally.zones, default="UTC"))
@@ -85,13 +91,13 @@ def read_history(logs: Logs, **reading: Unpack[Reading]) -> pd.DataFrame:
 class _Run:
     """Reads every source into `tables`, and counts what became of its rows."""
 
-    def __init__(self, logs: Logs, *, history: bool, reading: Reading) -> None:
+    def __init__(self, logs: Logs, *, history: bool, reading: Reading, carried: Carried | None = None) -> None:
         formats.check(reading)
         self._history, self._reading, self._one_frame = history, reading, isinstance(logs, pd.DataFrame)
         self.tables: list[pd.DataFrame] = []
         self.given = {"user"}
         self.tally = Tally()
-        self._carried: dict[str, Any] = {}
+        self._carried = {} if carried is None else carried
         self._last_column = ""
         for source in (sources := sources_in(logs)):
             if isinstance(source, pd.DataFrame):

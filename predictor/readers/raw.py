@@ -89,5 +89,5 @@ def task_id(job: str, task: object) -> Row:
 
 
 def as_earlier_run(row: Row) -> Row:
-    """Outside Slurm, a rerun keeps its submission time, so the run before it needs an id of its own."""
-    return row | {"job_id": f"{row['job_id']}{EARLIER_RUN}{row['start']}"}
+    """Outside Slurm, a rerun keeps its submission time, so the run before it is marked. Merging adds its start."""
+    return row | {"job_id": f"{row['job_id']}{EARLIER_RUN}"}

@@ -5,12 +5,14 @@ removes the files that it no longer names. Readers take no lock.
 """
 
 import fcntl
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.store import files
@@ -94,6 +96,26 @@ class Store:
             return self.manifest().timezone
         return None
 
+    def carried(self) -> dict[str, Any]:
+        """What the readers remembered at the end of the last log, if there is a store."""
+
+        def load(manifest: Manifest) -> dict[str, Any]:
+            if not manifest.carried_file:
+                return {}
+            with files.reading(self.folder / manifest.carried_file) as file:
+                return dict(json.load(file))
+
+        with suppress(JobriskError):
+            return self.read(load)
+        return {}
+
+    def with_carried(self, manifest: Manifest, carried: dict[str, Any]) -> Manifest:
+        if not carried or (manifest.carried_file and carried == self.carried()):
+            return manifest
+        with files.creating(path := self.folder / files.fresh_name("carried", ".json")) as file:
+            file.write(json.dumps(carried).encode())
+        return replace(manifest, carried_file=path.name)
+
     def histories(self) -> list[Path]:
         """Every folder of history, whether or not the manifest names it."""
         return sorted(path for path in self.folder.glob("history-*") if OUR_NAMES.fullmatch(path.name))
@@ -136,7 +158,7 @@ class Store:
 
     def _remove_unnamed(self, manifest: Manifest) -> None:
         named = {manifest.history_folder, *manifest.replaced_folders, manifest.clusters_file, manifest.model_file}
-        named.update(part.file for part in manifest.parts)
+        named.update([manifest.carried_file], (part.file for part in manifest.parts))
         for path in [*self.folder.iterdir(), *(self.folder / manifest.history_folder).iterdir()]:
             if OUR_NAMES.fullmatch(path.name) and path.name not in named:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

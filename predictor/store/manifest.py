@@ -18,7 +18,7 @@ from jobrisk.models.settings import Settings
 from jobrisk.predictor.store.history import Part
 
 FORMAT_VERSION = 3
-OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest)-[0-9a-f]{16}(\.[a-z]+)?")
+OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest|carried)-[0-9a-f]{16}(\.[a-z]+)?")
 _LIBRARIES = ("joblib", "lightgbm", "numpy", "pandas", "pyarrow", "rapidfuzz", "scikit-learn")
 
 
@@ -45,6 +45,8 @@ class Manifest:
     """Each window that was fitted. The last one serves."""
     slurm_read_until: dict[str, int] = field(default_factory=dict)
     """For each cluster that `--slurm` has read: the newest event fetched from it, by that cluster's clock."""
+    carried_file: str = ""
+    """What the readers remember for the next log, such as the PBS jobs that a later deletion may name."""
     # The rest describes the cache.
     libraries: dict[str, str] = field(default_factory=dict)
     schedule: tuple[Window, ...] = ()
@@ -96,7 +98,7 @@ def _migrated(content: dict[str, Any]) -> dict[str, Any]:
             window |= {"runtime_candidates": [], "wait_method": ""}
     if content["format_version"] < 3:
         # It was one time for all clusters, by this machine's clock. The history shows better where to resume.
-        content["slurm_read_until"] = {}
+        content |= {"slurm_read_until": {}, "carried_file": ""}
     return content
 
 
@@ -114,7 +116,7 @@ def _parsed(content: dict[str, Any]) -> Manifest:
         schedule=tuple(Window(**_whole(window)) for window in content["schedule"]),
         **{
             name: content[name]
-            for name in ("timezone", "history_folder", "clusters_file", "model_file", "model_sha256")
+            for name in ("timezone", "history_folder", "carried_file", "clusters_file", "model_file", "model_sha256")
         },
     )
 
@@ -138,6 +140,7 @@ def _checked(manifest: Manifest) -> Manifest:
         manifest.history_folder,
         manifest.clusters_file,
         manifest.model_file,
+        *filter(None, [manifest.carried_file]),
         *(p.file for p in manifest.parts),
     ):
         if not OUR_NAMES.fullmatch(name):

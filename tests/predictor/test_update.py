@@ -89,7 +89,7 @@ def test_a_stored_record_from_the_future_opens_no_window_hides_no_age_and_can_be
     predictor, job, now = Predictor(store), site[1_000:1_001].assign(state="COMPLETED"), int(time.time())
     mistyped = job.assign(end=pd.Timestamp("2099-01-01", tz="UTC").as_unit("s"))
     # No reader lets it in, but an earlier release did, and so does a clock that runs fast.
-    assert not training.update(Store(store), complete(mistyped), "UTC", now, Runner())
+    assert not training.update(Store(store), training.Arrival(complete(mistyped)), "UTC", now, Runner())
     events = np.concatenate([seconds(site[name][:1_000]) for name in TIMES] + [seconds(job["start"])])
     assert predictor.ages(now)[1] == now - events[events < now].max()
     predictor.update(job)
@@ -102,6 +102,35 @@ def test_a_mended_path_leaves_the_model_that_the_whole_export_gives(site, tmp_pa
     Predictor.train(cut, tmp_path / "mended").update(site[:400])
     Predictor.train(site[:400], tmp_path / "whole")
     assert state(tmp_path / "mended", site) == state(tmp_path / "whole", site)
+
+
+def test_a_pbs_deletion_finds_its_job_in_an_earlier_update(tmp_path):
+    job = "user=u group=g project=p jobname=j queue=q ctime=1772442000 qtime=1772442000"
+    ended = (
+        "start=1772442060 exec_host=n1/0 end=1772582402 Exit_status=143 resources_used.walltime=38:59:02 run_count=1"
+    )
+    days = [
+        f"03/02/2026 09:00:00;Q;7.s;{job}\n03/02/2026 09:00:00;Q;8.s;{job}\n",
+        f"03/03/2026 09:00:00;D;7.s;requestor=u@login\n03/03/2026 09:00:01;S;8.s;{job} start=1772442060\n"
+        "03/03/2026 23:59:59;D;8.s;requestor=u@login\n",
+        f"03/04/2026 00:00:02;E;8.s;{job} {ended}\n",
+    ]
+    for number, day in enumerate(days):
+        (tmp_path / str(number)).write_text(day)
+    predictor = Predictor.train(tmp_path / "0", tmp_path / "m", timezone="UTC")
+    predictor.update(tmp_path / "1")
+    predictor.update(tmp_path / "2")
+    stored = read_jobs(tmp_path / "m" / predictor.manifest.history_folder)
+    assert stored["state"].tolist() == ["CANCELLED", "CANCELLED"]
+    pd.testing.assert_frame_equal(stored, read_jobs([tmp_path / day for day in "012"], timezone="UTC"))
+
+
+def test_no_gpus_on_record_is_the_same_request_as_none_asked_for(site, tmp_path):
+    risks = [
+        Predictor.train(jobs, tmp_path / name).score(pd.DataFrame({"user": ["user01"], "gpus": [0]}))["p_fail"].item()
+        for name, jobs in (("said", site[:400]), ("unknown", site[:400].assign(gpus=site["gpus"].replace(0, None))))
+    ]
+    assert risks[0] == pytest.approx(risks[1], abs=1e-4)
 
 
 def test_the_store_remembers_its_time_zone(site, tmp_path):
