@@ -44,7 +44,8 @@ def parser(written: "pd.Series[Any]", jobs: pd.DataFrame, raw: RawLog, source: s
         return values.duration_s
     name = raw.field_names["time_limit_s"]
     if settled.get(kind) not in form.readings:
-        fitting = _fitting(form, written, jobs)
+        # A site need not enforce its limits, so Slurm's own are never refused over the runtimes.
+        fitting = _fitting(form, written, jobs) or ([form.usual] if raw.from_slurm and form.usual else [])
         if form.usual not in fitting and len(fitting) != 1:
             problem = f"could be {' or '.join(fitting)}" if fitting else "does not fit the jobs' runtimes"
             option = f", or give --column time_limit_h={name} or time_limit_days={name}" * (kind == "fraction")
