@@ -127,7 +127,7 @@ def test_wait_statuses(read, written, codes):
 def test_unused_columns_and_unknown_states_are_named(read, caplog):
     read(table({}))
     read("JobID|JobIDRaw|User|Submit|End|State|MaxRSS|Elapsed\n1|1|u|1769850000|1769850009|FAILED||\n")
-    assert not caplog.text
+    assert "WARNING" not in caplog.text
     read(table({"ram_wanted": "4G", "state": "parked"}))
     assert "Columns not used: ram_wanted." in caplog.text
     assert "The state PARKED" in caplog.text

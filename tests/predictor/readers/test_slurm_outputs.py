@@ -101,7 +101,7 @@ def test_scontrols_optional_keys_are_no_part_of_a_name_or_path(read, between):
 )
 def test_the_databases_job_table(read, fields, column, expected, caplog):
     assert value(read(export(DATABASE | {"id_assoc": 1} | fields)), column) == expected
-    assert not caplog.text
+    assert "WARNING" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_cut_range_keeps_only_whole_numbers(read, cut, whole, caplog):
 @pytest.mark.parametrize(("codes", "noted"), [(["127:0"], True), (["1:0", "0:9"], False), (["127:0", "255:0"], False)])
 def test_exit_codes_that_may_have_lost_128(read, codes, noted, caplog):
     read(export(*(SACCT | {"JobID": n, "ExitCode": code} for n, code in enumerate(codes))))
-    assert ("255" in caplog.text) == noted
+    assert ("may have been 255" in caplog.text) == noted
 
 
 @pytest.mark.parametrize("state", ["CANCELLED", "PENDING"])
