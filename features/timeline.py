@@ -36,8 +36,6 @@ class Timeline:
         # Many logs name GPUs only for the jobs that asked for some, while a script that names none says 0.
         self.size["gpus"] = np.nan_to_num(self.size["gpus"])
         self.log_size: dict[str, Floats] = {name: np.log1p(size) for name, size in self.size.items()}
-        # A script without GPUs asks for 0, where most logs leave the same job's number unknown.
-        self.log_size["gpus"] = np.nan_to_num(self.log_size["gpus"])
 
         self.failed: Bools = self.label == 1
         labelled, ran = ~np.isnan(self.label), (self.start < NEVER) & (self.end < NEVER)

@@ -174,7 +174,7 @@ class Header:
             for_terminal(name[:40])
             for at, (name, key) in enumerate(zip(self.names, self.keys, strict=True))
             if at not in self.positions.values()
-            and not re.fullmatch(r"|unnamed\d+|index(?:level\d+)?", key)
+            and not re.fullmatch(r"|halfwritten|unnamed\d+|index(?:level\d+)?", key)
             and not (from_slurm and (key in KNOWN or slurm_fields.STANDARD.fullmatch(key)))
         ]
         listed = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)

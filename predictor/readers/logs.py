@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet
 
 from jobrisk.features.attempts import shifted_copies
@@ -17,14 +16,13 @@ from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import columns, formats, frames
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
-from jobrisk.predictor.readers.sources import _DECOMPRESSORS, Logs, name_of, opened, sources_in
+from jobrisk.predictor.readers.sources import PARQUET, Logs, for_arrow, name_of, opened, sources_in
 from jobrisk.predictor.readers.tally import Tally
 from jobrisk.predictor.readers.text import Text
 from jobrisk.predictor.readers.times import TimeReader
 from jobrisk.predictor.readers.validation import validate
 
 Carried: TypeAlias = dict[str, Any]
-_PARQUET = b"PAR1"
 
 
 def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -> pd.DataFrame:
@@ -64,11 +62,6 @@ def read_records(
         raise error
     run.report(kept=len(jobs))
     return jobs
-
-
-def is_packed(content: bytes) -> bool:
-    """Whether it is compressed or Parquet, and so may unpack to far more than its size."""
-    return content.startswith((*_DECOMPRESSORS, _PARQUET))
 
 
 def as_exported(records: pd.DataFrame) -> pd.DataFrame:
@@ -113,7 +106,7 @@ class _Run:
     def read_file(self, path: Path, *, alone: bool) -> None:
         source = name_of(path)
         with opened(path) as stream:
-            if stream.peek(4).startswith(_PARQUET):
+            if stream.peek(4).startswith(PARQUET):
                 self.take(source, "row", self._parquet(stream.read(), source))
             elif (text := Text(source, stream, self._carried)).head.strip():
                 last_rejected = self.take(source, "line", formats.read(text, self._reading))
@@ -132,7 +125,7 @@ class _Run:
             self.tables[-1] = jobs.assign(**{HALF_WRITTEN: marks})
 
     def _parquet(self, data: bytes, source: str) -> Iterator[RawLog]:
-        frame = frames.from_arrow(pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read())
+        frame = frames.from_arrow(pyarrow.parquet.ParquetFile(for_arrow(data)).read())
         yield columns.from_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), source, self._reading)
 
     def take(self, source: str, unit: str, batches: Iterable[RawLog]) -> list[object]:

@@ -13,6 +13,7 @@ from jobrisk.predictor.readers.columns import Header, plain
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sacct_layout import Layout
 from jobrisk.predictor.readers.slurm import MOST_FORGED
+from jobrisk.predictor.readers.sources import for_arrow
 from jobrisk.predictor.readers.text import MOST_LINE_BYTES, NO_CONTENT
 
 MOST_LINES_PER_RECORD = 200
@@ -73,7 +74,7 @@ class Splitter:
     def _in_bulk(self, lines: pa.Array) -> pd.DataFrame:
         names, used = [str(at) for at in range(len(self._layout.names))], [str(at) for at in self._used]
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(lines.buffers()[2].slice(0, pc.sum(pc.binary_length(lines)).as_py())),
+            for_arrow(lines.buffers()[2].slice(0, pc.sum(pc.binary_length(lines)).as_py())),
             pyarrow.csv.ReadOptions(column_names=names, block_size=MOST_LINE_BYTES + 1),
             pyarrow.csv.ParseOptions(delimiter=self._layout.delimiter, quote_char=False),
             pyarrow.csv.ConvertOptions(

@@ -21,6 +21,7 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Logs: TypeAlias = Source | Iterable[Source]
 
 STDIN = Path("-")
+PARQUET = b"PAR1"
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -60,6 +61,18 @@ def name_of(source: Path | pd.DataFrame) -> str:
     return (
         "the data frame" if isinstance(source, pd.DataFrame) else "standard input" if source == STDIN else str(source)
     )
+
+
+def is_packed(content: bytes) -> bool:
+    """Whether it is compressed or Parquet, and so may unpack to far more than its size."""
+    return content.startswith((*_DECOMPRESSORS, PARQUET))
+
+
+def for_arrow(content: bytes | pa.Buffer) -> pa.BufferReader:
+    """A copy that Arrow owns. If one of its threads still holds a Python object at exit, the process aborts."""
+    copy = pa.BufferOutputStream()
+    copy.write(content)
+    return pa.BufferReader(copy.getvalue())
 
 
 @contextmanager

@@ -24,8 +24,9 @@ from jobrisk.features.task_ranges import task_count
 from jobrisk.predictor.api import Predictor
 from jobrisk.predictor.live.records import listed
 from jobrisk.predictor.pending import is_pending
-from jobrisk.predictor.readers.logs import is_packed, read_jobs
+from jobrisk.predictor.readers.logs import read_jobs
 from jobrisk.predictor.readers.request import Submission
+from jobrisk.predictor.readers.sources import is_packed
 from jobrisk.predictor.server import limits
 from jobrisk.predictor.server.client import WRONG_USAGE
 from jobrisk.predictor.server.limits import (
