@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Bools, Distinct, Hashes, Ints, combined
+from jobrisk.features.arrays import Bools, Distinct, Hashes, Ints, combined, hashed
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.table import DAY, EARLIER_RUN, HALF_WRITTEN, HOUR, NEVER, TIMES, iso, job_ids, seconds, timestamps
 
@@ -18,6 +18,7 @@ MINUTE = 60
 ZONE_STEP_S = 15 * MINUTE
 """Every time zone's offset is a multiple of this."""
 LONGEST_BOOT_S = HOUR
+_REQUEUE_S = 2
 _NAMES = ("cluster", "job_id", "user")
 # Which of submit, start and end a record may know, the fullest first.
 _STAGES = ([0, 1, 2], [0, 2], [0, 1], [0])
@@ -39,21 +40,28 @@ def as_attempts(records: pd.DataFrame, timezone: str) -> tuple[pd.DataFrame, Has
     `timezone` is the zone in which local times were read.
     """
     ids = job_ids(records)
-    marked = (records["job_id"] != ids).to_numpy()
+    marked = ((records["job_id"] != ids) & records["end"].notna()).to_numpy()
     records = _with_owners_filled_in(_with_cut_keys_mended(records.assign(job_id=ids)))
     job, times = _codes(records, *_NAMES), np.array([seconds(records[name]) for name in TIMES])
-    attempt = job.copy()
+    attempt, host = job.copy(), _hosts(records)
     # Nearly all repeats agree on every time that they give.
-    disagree = np.any([(each < NEVER) & (each != _most(job, each, each < NEVER)) for each in times], axis=0)
+    disagree = np.any([(each < NEVER) & (each != _most(job, each, each < NEVER)) for each in (*times, host)], axis=0)
     if len(rows := np.flatnonzero(np.isin(job, job[disagree | marked]))):
         times[:, rows] = _with_seconds(job[rows], _in_one_autumn_hour(job[rows], times[:, rows], timezone))
         nodes = Distinct(records["node_list"].iloc[rows]).places
         submit, start, end = times[:, rows]
-        attempt[rows], suffixes = _runs(_keyed(job[rows], submit), start, end, nodes, marked[rows])
+        attempt[rows], suffixes = _runs(_keyed(job[rows], submit), start, end, nodes, host[rows], marked[rows])
         suffix = pd.Series(suffixes, records.index[rows], "str").reindex(records.index, fill_value="")
         settled = {name: timestamps(each).array for name, each in zip(TIMES, times, strict=True)}
         records = records.assign(job_id=records["job_id"] + suffix, **settled)
     return records, attempt
+
+
+def _hosts(records: pd.DataFrame) -> Ints:
+    """A number for the node of a job that had only one, or NEVER. Longer lists are written in too many ways."""
+    names = records["node_list"].str.replace(r"\..*", "", regex=True).str.lower()
+    single = names.str.fullmatch(r"[\w-]+").to_numpy() & (records[HALF_WRITTEN] != "node_list").to_numpy()
+    return np.where(single, (hashed(names) % np.uint64(10**9)).astype(np.int64), NEVER)
 
 
 def _with_cut_keys_mended(records: pd.DataFrame) -> pd.DataFrame:
@@ -88,11 +96,10 @@ def _could_be_cut_to(whole: "pd.Series[Any]", record: "pd.Series[Any]") -> "pd.S
 def _with_owners_filled_in(records: pd.DataFrame) -> pd.DataFrame:
     """A record that gives the user's number, or no cluster, takes the name from the same job's other records."""
     vague = {"user": records["user"].str.isdecimal().to_numpy(), "cluster": records["cluster"].isna().to_numpy()}
-    for name, alike in (("user", ["job_id", *TIMES]), ("cluster", ["job_id", "user"])):
+    for name, alike in (("user", ["job_id"]), ("cluster", ["job_id", "user"])):
         if vague[name].any() and not vague[name].all():
             # To the minute, since an export may lack the seconds too.
-            minutes = (seconds(records[time]) // MINUTE for time in {"submit", *alike}.intersection(TIMES))
-            key = _keyed(_codes(records, *(each for each in alike if each not in TIMES)), *minutes)
+            key = _keyed(_codes(records, *alike), seconds(records["submit"]) // MINUTE)
             named = _most(key, np.arange(len(records)), ~vague[name])
             source = np.where(vague[name] & (named >= 0), named, np.arange(len(records)))
             records = records.assign(**{name: records[name].array.take(source)})
@@ -138,9 +145,13 @@ def _adopted(job: Hashes, times: Ints, blurred: Ints, quality: Ints, kind: Ints)
     return found
 
 
-def _runs(key: Hashes, start: Ints, end: Ints, nodes: Ints, marked: Bools) -> tuple[Hashes, list[str]]:
-    """Among records with one key: each one's attempt, and what its id gains. `marked` ones are known to be rerun."""
-    everyone = np.ones(len(key), dtype=bool)
+def _runs(job: Hashes, start: Ints, end: Ints, nodes: Ints, host: Ints, marked: Bools) -> tuple[Hashes, list[str]]:
+    """For records by submission: each one's attempt, and what its id gains. `marked` ones are known to be rerun."""
+    everyone, named = np.ones(len(job), dtype=bool), host < NEVER
+    for alike in (_keyed(job, start, end), _keyed(job, start), _keyed(job, end), job):
+        told = _most(alike, host, named)
+        host = np.where((host == NEVER) & (told >= 0), told, host)
+    key = _keyed(job, host)
 
     def ends_by_start() -> Ints:
         told = _most(_keyed(key, start), end, (start < NEVER) & (end < NEVER))
@@ -151,8 +162,9 @@ def _runs(key: Hashes, start: Ints, end: Ints, nodes: Ints, marked: Bools) -> tu
     end = ends_by_start()
 
     # Slurm starts a job's clock again once its nodes have booted.
-    running, again = (start < NEVER) & (end == NEVER), _most(_keyed(key, nodes), start, (start < NEVER) & (nodes >= 0))
-    booted = running & (again > start) & (again - start <= LONGEST_BOOT_S) & (_distinct(key, start, start < NEVER) == 2)
+    running = (start < NEVER) & (end == NEVER)
+    again = _most(_keyed(key, nodes), start, (np.maximum(start, end) < NEVER) & (nodes >= 0))
+    booted = running & (again > start) & (again - start <= LONGEST_BOOT_S) & (_distinct(job, start, start < NEVER) == 2)
     start = np.where(booted, again, start)
     end = ends_by_start()
 
@@ -164,17 +176,18 @@ def _runs(key: Hashes, start: Ints, end: Ints, nodes: Ints, marked: Bools) -> tu
 
     began = np.minimum(start, end)
     marked = _most(_keyed(key, start, end), marked, everyone) > 0
-    by_time = np.lexsort((end, start, began))
-    latest = _most(key, np.argsort(by_time), (began < NEVER) & ~marked)
+    by_time = np.lexsort((host, end, start, began))
+    latest = _most(job, np.argsort(by_time), (began < NEVER) & ~marked)
     waiting = (began == NEVER) & (latest >= 0)
     attempt = _keyed(key, start, end)
     attempt = np.where(waiting, attempt[by_time[latest]], attempt)
 
     earlier = (began < NEVER) & ((latest < 0) | (attempt != attempt[by_time[latest]]))
-    together = (_distinct(_keyed(key, began), attempt, earlier) > 1) & (end < NEVER)
+    # The mark has as many parts as it takes to tell the attempts apart.
+    parts = 1 + sum(_distinct(_keyed(job, *same), attempt, earlier) > 1 for same in ([began], [began, end]))
     suffixes = [
-        "" if not is_earlier else f"{EARLIER_RUN}{first}-{last}" if shared else f"{EARLIER_RUN}{first}"
-        for is_earlier, shared, first, last in np.column_stack([earlier, together, began, end]).tolist()
+        EARLIER_RUN + "-".join(str(part) for part in mark[:count] if part < NEVER) if count else ""
+        for count, *mark in np.column_stack([earlier * parts, began, end, host]).tolist()
     ]
     return attempt, suffixes
 
@@ -186,14 +199,15 @@ class ShiftedTimesError(JobriskError):
 def shifted_copies(jobs: pd.DataFrame) -> tuple[int, ShiftedTimesError | None]:
     """How many attempts stand twice in a job table, a zone's offset apart, and the error that says so.
 
-    A requeued job can look the same by chance. So it takes two submissions, and most of the jobs of that period
-    that were submitted twice.
+    A requeued job can look the same by chance. So it takes two such jobs, and most of the jobs of that period that
+    were submitted twice.
     """
     if len(jobs := jobs[may_repeat(jobs)]) < 4:
         return 0, None
     job, times = _codes(jobs.assign(job_id=job_ids(jobs)), *_NAMES[1:]), np.array([seconds(jobs[t]) for t in TIMES])
     order = np.lexsort((*times[::-1], job))
-    order = order[~pd.Index(_keyed(job, times[0])[order]).duplicated()]
+    submission = pd.factorize(_keyed(job, times[0]))[0]
+    order, runs = order[~pd.Index(submission[order]).duplicated()], np.bincount(submission)[submission]
     first, second = (rows[job[order[:-1]] == job[order[1:]]] for rows in (order[:-1], order[1:]))
     clusters = Distinct(jobs["cluster"]).places
     one_cluster = (clusters[first] == clusters[second]) | (np.minimum(clusters[first], clusters[second]) < 0)
@@ -204,19 +218,20 @@ def shifted_copies(jobs: pd.DataFrame) -> tuple[int, ShiftedTimesError | None]:
     slack = (MINUTE - 1) * (_has_seconds(times[:, first]) != _has_seconds(times[:, second]))
     states = Distinct(jobs["state"]).places
     alike = (~known | (np.abs(gaps - offset) <= slack)).all(axis=0) & (~known[2] | (states[first] == states[second]))
-    since_end = times[0, second] - times[2, first]
-    # A job from scrontab, like any that Slurm requeues, is submitted again as it ends.
-    requeued = np.isin(job[first], job[first[(since_end >= 0) & (since_end < MINUTE)]])
+    since_end, submits = times[0, second] - times[2, first], times[0, first]
+    # A job from scrontab is submitted again as it ends. And any job that has ended may be waiting to run again.
+    requeued = np.isin(job[first], job[first[(since_end >= 0) & (since_end <= _REQUEUE_S)]])
+    requeued |= (since_end >= 0) & (times[1:, second].min(axis=0) == NEVER)
     copied = alike & ~requeued & (offset > 0) & (offset < DAY)
-    submits = times[0, first]
-    if len(np.unique(submits[copied])) < 2:
+    copies = np.minimum(runs[first], runs[second])
+    if copies[copied].sum() < 2:
         return 0, None
     meanwhile = ~requeued & (submits >= submits[copied].min()) & (submits <= submits[copied].max())
     if 2 * copied.sum() <= meanwhile.sum():
         return 0, None
     one, other, apart = first[copied][0], second[copied][0], offset[copied][0]
-    return int(copied.sum()), ShiftedTimesError(
-        f"{copied.sum():,} jobs appear twice, {apart // HOUR}:{apart % HOUR // MINUTE:02} hours apart: job "
+    return int(copies[copied].sum()), ShiftedTimesError(
+        f"{copies[copied].sum():,} jobs appear twice, {apart // HOUR}:{apart % HOUR // MINUTE:02} hours apart: job "
         f"{jobs['job_id'].iloc[one]} was submitted at {iso(times[0, one])} and at {iso(times[0, other])}. One of the "
         "two was read in the wrong time zone. Give --timezone the zone in which each export was written."
     )

@@ -1,12 +1,12 @@
 """Several records of one attempt become one row."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Distinct, Hashes, Ints, combined, hashed
-from jobrisk.features.attempts import as_attempts, may_repeat
+from jobrisk.features.attempts import MINUTE, as_attempts, may_repeat
 from jobrisk.features.table import (
     AT_SUBMISSION,
     HALF_WRITTEN,
@@ -120,6 +120,13 @@ def _with_cancelled_arrays_named(jobs: pd.DataFrame) -> pd.DataFrame:
     return in_order(jobs.drop(index=dropped))
 
 
+def _arrays(tasks: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Each array's rows. An export may have left out the seconds, or the cluster."""
+    for _, rows in tasks.groupby(["array_id", "user", seconds(tasks["submit"]) // MINUTE]):
+        several = rows["cluster"].nunique() > 1
+        yield from (each for _, each in rows.groupby("cluster", dropna=False)) if several else [rows]
+
+
 def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:
     """A waiting range (`7_[3-9]`) gives up the tasks that other rows tell of, and an ended one closes its tasks."""
     ranges = jobs["job_id"].str.endswith("]")
@@ -128,7 +135,7 @@ def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:
     unsettled = set(jobs["array_id"][ranges].dropna()) & set(jobs["array_id"][jobs["end"].isna()])
     dropped: list[Hashable] = []
     renamed: dict[Hashable, str] = {}
-    for _, array in jobs[jobs["array_id"].isin(unsettled)].groupby(["array_id", "submit", "user"]):
+    for array in _arrays(jobs[jobs["array_id"].isin(unsettled)]):
         ids, ended = array["job_id"].to_dict(), array["end"].notna().to_dict()
         if sum(map(task_count, ids.values())) > 3 * _MOST_TASKS:
             continue

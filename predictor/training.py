@@ -95,7 +95,7 @@ def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | No
             for part in history.parts:
                 history.read(part)
             return history, manifest
-    folders = [store.folder / manifest.history_folder] if manifest else store.histories()
+    folders = [path for path in store.histories() if not (manifest and path.name in manifest.replaced_folders)]
     paths = sorted((path for folder in folders for path in folder.glob("jobs-*")), key=os.path.getmtime)
     history = store.new_history()
     for path in paths:
@@ -109,10 +109,9 @@ def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | No
 
 def _set_aside(store: Store, history: History, before: Manifest | None) -> tuple[str, ...]:
     """The folders of a damaged store stay as they are, in case more can be saved from them."""
-    names = {path.name for path in store.histories()}
-    if before:
-        names &= {*before.replaced_folders, before.history_folder}
-    return tuple(sorted(names - {history.folder.name}))
+    if before and before.history_folder == history.folder.name:
+        return before.replaced_folders
+    return tuple(path.name for path in store.histories() if path != history.folder)
 
 
 def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Runner) -> bool:

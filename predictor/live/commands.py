@@ -23,11 +23,15 @@ _FAILED_QUERY = re.compile(
     r"too wide|problem talking|connection|unable to (?:contact|connect)|timed out|denied|slurm_load|unpack|fatal:", re.I
 )
 _ABOUT_CONFIGURATION = re.compile(
-    r"ignor|deprecat|obsolete|defunct|no longer|more than once|\.conf\b|configur|pars(?:e|ing)|NodeNames?=", re.I
+    r"ignor|deprecat|obsolete|defunct|no longer|more than once|removed|duplicate|"
+    r"\.conf\b|config|pars(?:e|ing)|NodeNames?=",
+    re.I,
 )
 # What a command needs to find its cluster and its libraries.
 _KEPT = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
 _SET = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC", "LC_ALL": "C"}
+_harmless: set[str] = set()
+"""Complaints that have come with a list of jobs, and so are no sign of failure when they come without."""
 
 
 def sacct(*selection: str) -> Rows:
@@ -66,7 +70,8 @@ def _run(program: str, *arguments: str) -> bytes:
         raise JobriskError(f"{program} gave no answer in {TIMEOUT_S} s") from error
     said = [" ".join(line.split()) for line in done.stderr.decode(errors="replace").splitlines()]
     has_jobs = b"\n" in done.stdout.strip()
-    failures = [line for line in said if _is_failure(line, has_jobs)]
+    failures = [line for line in said if _is_failure(line, has_jobs or line in _harmless)]
+    _harmless.update(said if has_jobs and not failures else ())
     if done.returncode or failures or not done.stdout.strip():
         complaint = " ".join(failures or said[-3:])[:500] or "it printed nothing"
         raise JobriskError(f"{program} failed (status {done.returncode}): {complaint}")
@@ -78,6 +83,6 @@ def _is_failure(line: str, has_jobs: bool) -> bool:
 
     But every command also calls it an error when the configuration has a setting that it passes over.
     """
-    if not re.search("error|fatal|too wide", line, re.I):
+    if not re.search("error|fatal|too wide", line, re.I) or re.search(r"\bignored\b", line, re.I):
         return False
     return bool(_FAILED_QUERY.search(line)) or not (has_jobs or _ABOUT_CONFIGURATION.search(line))

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.queue_features import LOST_AFTER_S
-from jobrisk.features.table import DAY, HOUR, NEVER, TIMES, iso, seconds
+from jobrisk.features.table import DAY, HOUR, NEVER, iso, seconds
 from jobrisk.models.runner import Runner
 from jobrisk.predictor.live import commands
 from jobrisk.predictor.readers.logs import read_jobs, read_records
@@ -93,8 +92,9 @@ def fetch(known: Known, since: int | None, now: int, runner: Runner) -> Fetched:
     listings = [pd.concat(accounting.frames, ignore_index=True).drop_duplicates(), *waiting]
     # Nobody can export these again, so however many are bad, they must not hold up the good ones.
     jobs = read_records(listings, refuse_bad=False, timezone="UTC")
-    # Slurm's own times, not this machine's clock, say how far it has been read.
-    events = np.concatenate([seconds(jobs[time]) for time in TIMES])
+    # The database's own times say how far it has been read: not this machine's clock, nor squeue, which may be ahead.
+    times = listings[0].filter(["Submit", "Start", "End"]).to_numpy().ravel()
+    events = pd.to_numeric(pd.Series(times), errors="coerce").to_numpy(dtype=float)
     mark = int(events[events <= min(accounting.reached, now)].max(initial=min(resume, since or resume)))
     return Fetched(jobs, dict.fromkeys(set(jobs["cluster"].fillna("")) or {""}, mark), problem)
 

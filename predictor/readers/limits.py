@@ -54,7 +54,8 @@ def parser(written: "pd.Series[Any]", jobs: pd.DataFrame, raw: RawLog, source: s
                 f"Write the limits as D-HH:MM:SS{option}."
             )
         settled[kind] = form.usual if form.usual in fitting else fitting[0]
-    if not (settled[kind] == form.usual and (raw.from_slurm or kind == "fraction")):
+    # Of Slurm's commands, only squeue leaves out the hours.
+    if not (settled[kind] == form.usual and ((name.upper() == "TIME_LIMIT" and raw.from_slurm) or kind == "fraction")):
         raw.notes.append(f"Limits in column {name} were read as {settled[kind]}.")
     return form.readings[settled[kind]]
 
@@ -79,6 +80,9 @@ def _form_of(texts: list[str], raw: RawLog) -> tuple[str, str, _Form]:
         return "fraction", example, _Form({"seconds": values.duration_s, "days": readings["days"]}, "seconds")
     if example := next(filter(_TWO_PARTS.fullmatch, texts), None):
         usual = "minutes:seconds, as in Slurm"
+        # Slurm's limits are whole minutes.
+        if raw.from_slurm and any(_TWO_PARTS.fullmatch(text) and not text.endswith("00") for text in texts):
+            return "two parts", example, _Form({"hours:minutes": _hours_and_minutes})
         return "two parts", example, _Form({usual: values.duration_s, "hours:minutes": _hours_and_minutes}, usual)
     return "", "", _Form({})
 

@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.merging import merge_and_empty
+from jobrisk.features.merging import merge_and_empty, row_keys
 from jobrisk.features.table import DTYPES, HALF_WRITTEN, SIZES, complete
 from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import columns, formats, frames
@@ -67,7 +67,12 @@ def read_records(
 def as_exported(records: pd.DataFrame) -> pd.DataFrame:
     """The job table as users get it, without the columns that say nothing to them."""
     unneeded = [HALF_WRITTEN] if records["start_unknown"].any() else [HALF_WRITTEN, "start_unknown"]
-    return records.drop(columns=unneeded, errors="ignore")
+    jobs = records.drop(columns=unneeded, errors="ignore")
+    if HALF_WRITTEN in records:
+        # So that the marks reach the store even through `Predictor.train(read_jobs(...))`.
+        cut = records.dropna(subset=HALF_WRITTEN)
+        jobs.attrs[HALF_WRITTEN] = dict(zip(map(str, row_keys(cut)), cut[HALF_WRITTEN], strict=True))
+    return jobs
 
 
 def require_jobs(jobs: pd.DataFrame, logs: Logs) -> pd.DataFrame:
@@ -95,6 +100,9 @@ class _Run:
         for source in (sources := sources_in(logs)):
             if isinstance(source, pd.DataFrame):
                 self.take(name_of(source), "row", [columns.from_frame(source, name_of(source), reading)])
+                if history and (marks := source.attrs.get(HALF_WRITTEN)):
+                    keys = pd.Series(row_keys(self.tables[-1]), self.tables[-1].index).astype("str")
+                    self.tables[-1][HALF_WRITTEN] = keys.map(marks).astype("str")
             else:
                 self.read_file(source, alone=len(sources) == 1)
         self.tables = self.tables or [complete(pd.DataFrame())]

@@ -82,7 +82,10 @@ class Manifest:
             content = json.loads(text)
             if content["format_version"] > FORMAT_VERSION:
                 raise NewerFormatError(f"it has format version {content['format_version']}: upgrade jobrisk")
-            return _checked(_parsed(_migrated(content)))
+            manifest = _checked(_parsed(_migrated(content)))
+            if manifest.jobs != content["data"]["jobs"]:
+                raise ValueError(f"its parts have {manifest.jobs:,} jobs, not {content['data']['jobs']}")
+            return manifest
         except NewerFormatError:
             raise
         except KeyError as error:

@@ -39,6 +39,8 @@ def ids(*tables):
         pytest.param([run(11), run(None, 50, start_unknown=True)], ["1"], id="its end alone"),
         pytest.param([run(11), run(11, 50, job_id="1@"), run()], ["1", "1@611"], id="waiting for a rerun"),
         pytest.param([run(11, node_list="n1"), run(200, 300, node_list="n1")], ["1"], id="a node that booted"),
+        pytest.param([run(11, node_list="n1"), run(200, node_list="n1")], ["1", "1@611"], id="two on one node"),
+        pytest.param([run(11, user="1001"), run(11, 50)], ["1"], id="a number while it ran"),
         pytest.param([run(11, 50), run(11, 50, user="1001")], ["1"], id="a user's number"),
         pytest.param([run(11, 50, user="1002"), run(11, 50, user="1001")], ["1", "1"], id="two numbers"),
         pytest.param([run(71, 135), run(60, 120, submit=0)], ["1"], id="seconds cut off"),
@@ -50,6 +52,16 @@ def ids(*tables):
 )
 def test_records_are_one_attempt_only_if_they_can_be(records, expected):
     assert ids(*records) == expected
+
+
+def test_tasks_with_the_same_times_on_different_nodes_are_different_attempts():
+    tasks = [run(60, 120, submit=0, node_list=f"n{number}") for number in range(3)]
+    assert len(set(ids(*tasks, run(60, submit=0, node_list="n1")))) == 3
+
+
+@pytest.mark.parametrize("lists", [("N1.site", "n1"), ("n[1-2]", "n1,n2")])
+def test_the_same_nodes_may_be_written_in_two_ways(lists):
+    assert len(merge_records(run(11), *(run(11, 50, node_list=each) for each in lists))) == 1
 
 
 def test_a_later_run_does_not_change_an_earlier_ones_random_draws():
@@ -85,11 +97,26 @@ def test_the_same_jobs_in_two_zones_are_recognised(offset, said, unit):
 
 
 @pytest.mark.parametrize(
+    "jobs",
+    [
+        pytest.param(jobs_every(0), id="one array"),
+        pytest.param(jobs_every(9).assign(job_id="1", submit=jobs_every(9)["submit"][0]), id="one parent's id"),
+        pytest.param(jobs_every(1_000, length=HOUR - 5), id="jobs of nearly that length"),
+    ],
+)
+def test_so_are_copies_of_few_submissions(jobs):
+    assert shifted_copies(merge_records(jobs, moved(jobs, HOUR)))[0] == 6
+
+
+@pytest.mark.parametrize(
     "again",
     [
         pytest.param(moved(jobs_every(1_000), 2 * DAY), id="ids that wrapped"),
         pytest.param(moved(jobs_every(1_000, length=600), HOUR), id="other runtimes"),
         pytest.param(moved(jobs_every(1_000), HOUR).assign(user="v"), id="other users"),
+        pytest.param(
+            table(*({"submit": 7 + HOUR + 1_000 * n, "state": "PENDING"} for n in range(6))), id="waiting again"
+        ),
         pytest.param(moved(jobs_every(1_000), HOUR).head(1), id="one job by chance"),
     ],
 )

@@ -62,6 +62,12 @@ def test_each_array_task_is_kept_once(first, second, merged):
     assert merge_records(merge_records(second, first), first)["job_id"].tolist() == merged.split()
 
 
+def test_a_range_gives_up_tasks_that_have_seconds_but_not_another_clusters():
+    waiting, task = {"job_id": "7_[1-2]", "array_id": "7"}, {"job_id": "7_1", "array_id": "7", "submit": 9, "end": 20}
+    merged = merge_records(table(waiting | {"cluster": "a"}, waiting | {"cluster": "b"}, task | {"cluster": "a"}))
+    assert sorted(merged["cluster"] + merged["job_id"]) == ["a7_1", "a7_[2]", "b7_[1-2]"]
+
+
 def test_a_rerun_with_the_same_submission_time_is_another_attempt():
     rerun = table({"state": "COMPLETED", "start": 30, "end": 40})
     merged = merge_records(ENDED, rerun)

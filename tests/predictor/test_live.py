@@ -129,6 +129,16 @@ def test_no_day_is_skipped(slurm, tmp_path, monkeypatch, begun_by, upset):
     assert [job for job, _ in stored(tmp_path) if job != "90"] == list("12468")
 
 
+def test_the_queue_does_not_hide_that_the_database_is_behind(slurm, tmp_path):
+    slurm([first := finished("1", 4)])
+    predictor = Predictor.train_from_slurm(str(ago(5 * DAY)), tmp_path / "m")
+    slurm([first], queue=(queue := [["9", "u", "p", "PENDING", ago(60)]]))
+    predictor.update_from_slurm()
+    slurm([first, finished("2", 2)], queue=queue)
+    predictor.update_from_slurm()
+    assert [job for job, _ in stored(tmp_path)] == ["1", "2", "9"]
+
+
 def test_records_from_the_future_neither_stop_an_update_nor_make_it_skip(slurm, tmp_path):
     jobs = [finished("1", 5), *([job, "u", ago(DAY), ago(DAY), ago(-900 * DAY), "FAILED", "1:00"] for job in "89")]
     slurm(jobs)

@@ -201,3 +201,14 @@ def test_no_type_in_any_column_gives_a_traceback(tmp_path, cells):
 def test_other_programs_output_is_called_by_its_name(read, content, message):
     with pytest.raises(JobriskError, match=message):
         read(content)
+
+
+def test_slurms_limits_are_whole_minutes_so_odd_seconds_are_a_spreadsheets_minutes(read, caplog):
+    rows = (
+        f"{job},u,1770000000,1770000001,1770000009,COMPLETED,{limit}\n" for job, limit in enumerate(["2:00", "0:30"])
+    )
+    assert read("JobID,User,Submit,Start,End,State,Timelimit\n" + "".join(rows))["time_limit_s"].tolist() == [
+        7_200,
+        1_800,
+    ]
+    assert "were read as hours:minutes" in caplog.text

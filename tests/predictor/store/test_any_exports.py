@@ -103,6 +103,15 @@ def test_the_same_jobs_without_seconds_are_merged_and_the_seconds_kept(site, tmp
     pd.testing.assert_frame_equal(read_jobs(tmp_path / "m" / predictor.manifest.history_folder), read_jobs(jobs))
 
 
+def test_a_cut_line_is_mended_even_if_it_reached_the_store_as_a_data_frame(tmp_path):
+    text = "job_id,user,submit,end,state,time_limit\n1,u,1770000007,1770000099,FAILED,12:00:00\n"
+    for name, content in (("whole", text), ("cut", text[:-4])):
+        (tmp_path / name).write_text(content)
+    predictor = Predictor.train(read_jobs(tmp_path / "cut"), tmp_path / "m")
+    predictor.update(tmp_path / "whole")
+    assert read_jobs(tmp_path / "m" / predictor.manifest.history_folder)["time_limit_s"].tolist() == [43_200]
+
+
 def test_a_last_line_without_its_break_is_still_the_request_first_seen(tmp_path):
     (tmp_path / "queue.csv").write_text("job_id,user,submit,end,state,time_limit_s,name\n1,u,1770000007,,PENDING,60,a")
     (tmp_path / "ended.csv").write_text(

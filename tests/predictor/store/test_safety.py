@@ -222,8 +222,16 @@ def test_only_replace_deletes_jobs(store, site, jobrisk, tmp_path):
     assert len(read_jobs(list(store.glob("history-*")))) == Predictor(store).manifest.jobs == 50
 
 
-@pytest.mark.parametrize("spoil", [Path.unlink, lambda manifest: manifest.write_text("{")])
-def test_train_on_a_store_without_a_manifest_keeps_its_jobs(store, site, spoil):
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        Path.unlink,
+        lambda path: path.write_text("{"),
+        lambda path: edit_manifest(path.parent, lambda manifest: manifest.update(parts=[])),
+        lambda path: edit_manifest(path.parent, lambda manifest: manifest.update(history_folder=f"history-{'0' * 16}")),
+    ],
+)
+def test_train_on_a_store_with_a_damaged_manifest_keeps_its_jobs(store, site, spoil):
     spoil(store / "manifest.json")
     assert Predictor.train(site[1_000:1_010], store).manifest.jobs == 1_010
 
