@@ -22,7 +22,7 @@ test: install
 
 # Needs Chromium on the PATH.
 test-browser: install
-	$(BIN)/pytest --quiet -m browser tests/predictor/test_browser.py
+	$(BIN)/pytest --quiet -m browser tests/predictor/output/test_browser.py
 
 # Builds the wheel, and runs the README and the manual's examples from a new environment.
 test-install: install

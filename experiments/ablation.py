@@ -6,33 +6,32 @@ Skill is the mean of that at submission and at start. Each variant is compared w
 from resampling whole days of submissions. Features and clusters are compared on a coarse LightGBM.
 """
 
-import re
 import sys
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import DAY, NEVER
+from jobrisk.features.encoding import encode
+from jobrisk.features.schema import DAY, NEVER
 from jobrisk.features.timeline import Timeline
-from jobrisk.models.candidates import CANDIDATES
-from jobrisk.models.retrainer import Scope
+from jobrisk.models.estimators import CANDIDATES
+from jobrisk.models.failure import Failure
 from jobrisk.models.runner import Runner
 from jobrisk.predictor import Settings
-from jobrisk.predictor.replay import replay
+from jobrisk.predictor.evaluation.replay import replay
 from logs import markdown, named_logs
 
 RESAMPLES = 1_000
-_RATES = r"\.(ended|(fail|timeout)_rate_(4|8|16|64|all)|last_outcome|since_end)$"
+_RATES = r"\.(ended|fail_rate_(4|16|all)|last_outcome|since_end)$"
 FEATURE_STEPS = {
     "request fields": r"^[^.]*$",
     "+ name clusters": rf"^name\w*{_RATES}",
-    "+ path clusters": rf"^(dir|path_cluster|\w*parent){_RATES}",
-    "+ resubmission": r"^application\.(failures_in_a_row|retr|last_|submitted_after_end|\w+_vs_(last|success)$)",
-    "+ the groups' other history": r"^(?!similar\.|\w+\.same_\w+_(ended|fail_rate))",
+    "+ path clusters": rf"^(dir|path_cluster|parent){_RATES}",
+    "+ resubmission": r"^application\.(failures_in_a_row|retr|last_|submitted_after_end|\w+_vs_success$)",
+    "+ the groups' other history": r"^(?!similar\.|\w+_by_)",
     "+ similar jobs": r"^similar\.",
-    "+ habits (all features)": "",
+    "+ context (all features)": "",
 }
 
 
@@ -59,13 +58,15 @@ def variants() -> dict[str, Variant]:
 
 def daily_sums(jobs: pd.DataFrame, since: int, variant: Variant) -> pd.DataFrame:
     """For each day: its judged jobs, their failures, and the squared error."""
-    timeline = Timeline.of(jobs, variant.settings.policy, variant.settings.clustering)
-    rows = np.flatnonzero((timeline.submit >= since) & ~np.isnan(timeline.label) & (timeline.start < NEVER))
-    moments, rows = np.append(timeline.submit[rows], timeline.start[rows]), np.tile(rows, 2)
-    scope = Scope(("failure",), variant.candidates, lambda feature: not re.search(variant.features, feature))
-    risk = replay(Queue(timeline), rows, moments, variant.settings, since, Runner(), scope).predicted["p_fail"]
-    sums = pd.DataFrame({"jobs": 1, "failures": timeline.label[rows], "error": (risk - timeline.label[rows]) ** 2})
-    return sums.groupby(timeline.submit[rows] // DAY).sum()
+    arrays = encode(jobs, clustering=variant.settings.clustering)
+    rows = np.flatnonzero((arrays.submit >= since) & ~np.isnan(arrays.label) & (arrays.start < NEVER))
+    as_of, rows = np.append(arrays.submit[rows], arrays.start[rows]), np.tile(rows, 2)
+    target = Failure({name: CANDIDATES[name] for name in variant.candidates}, f"^(?!.*?(?:{variant.features}))")
+    risk = replay(Timeline(arrays), rows, as_of, variant.settings, since, Runner(), {"failure": target}).predicted[
+        "p_fail"
+    ]
+    sums = pd.DataFrame({"jobs": 1, "failures": arrays.label[rows], "error": (risk - arrays.label[rows]) ** 2})
+    return sums.groupby(arrays.submit[rows] // DAY).sum()
 
 
 def skills(days: pd.DataFrame, seed: int) -> np.ndarray:

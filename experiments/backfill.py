@@ -12,13 +12,13 @@ import heapq
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import NEVER, numbers
+from jobrisk.features.encoding import encode
+from jobrisk.features.schema import NEVER, numbers
 from jobrisk.features.timeline import Timeline
-from jobrisk.models.retrainer import Scope
 from jobrisk.models.runner import Runner
+from jobrisk.models.runtime import Runtime
 from jobrisk.predictor import Settings
-from jobrisk.predictor.replay import replay
+from jobrisk.predictor.evaluation.replay import replay
 from logs import markdown, named_logs
 
 BACKFILL_DEPTH = 500
@@ -71,12 +71,14 @@ def machine_size(start: np.ndarray, end: np.ndarray, cpus: np.ndarray) -> int:
 
 
 def compare(jobs: pd.DataFrame, since: int) -> dict[str, str]:
-    timeline = Timeline.of(jobs, Settings().policy)
-    rows = np.flatnonzero((timeline.submit >= since) & ~np.isnan(timeline.log_runtime))
-    submit, start, end = timeline.submit[rows], timeline.start[rows], timeline.end[rows]
+    arrays = encode(jobs)
+    rows = np.flatnonzero((arrays.submit >= since) & ~np.isnan(arrays.runtime))
+    submit, start, end = arrays.submit[rows], arrays.start[rows], arrays.end[rows]
     cpus, runtime = np.nan_to_num(numbers(jobs["cpus"])[rows], nan=1), np.maximum(end - start, 1)
     limit = np.nan_to_num(numbers(jobs["time_limit_s"])[rows], nan=runtime.max())
-    predicted = replay(Queue(timeline), rows, submit, Settings(), since, Runner(), Scope(("runtime",))).predicted
+    predicted = replay(
+        Timeline(arrays), rows, submit, Settings(), since, Runner(), {"runtime": Runtime(with_rivals=True)}
+    ).predicted
     estimates = {"limits": limit, "Last-2": predicted["Last-2"], "jobrisk": predicted["runtime_s"], "true": runtime}
     machine, cells = machine_size(start, end, cpus), {}
     for name, estimate in estimates.items():

@@ -1,13 +1,25 @@
 """Whole-process time and peak memory of every command, beside its baseline in the same run.
 
-python experiments/benchmark.py [CASE...]
+python experiments/benchmark.py [--against JOBRISK] [CASE[:WORK,...]]...
 
-A case is a number of synthetic jobs, one of the awkward shapes in shapes.py, or `startup`. The default is all of
-them, with 1,000, 100,000, 1 million and 10 million jobs. A case can name its work: 1000000:train,score,serve
+A case is one of these. The default is all that need no log.
+
+    1000000         so many synthetic jobs
+    many-names      one of the awkward shapes in shapes.py
+    LOG*3           a real log, three times over
+    LOG@DATE        `evaluate --targets failure` on a real log's CSV from that date on, against FP-JSC
+    slurm2sql       `convert` on a million rows of sacct, against slurm2sql if that is on the PATH
+    startup         --help and --version
+
+The work is convert, audit, evaluate, train, score, update or serve. The default is all of them. With --against, another
+installation's `jobrisk` does the same work on the same files.
 """
 
+import argparse
+import contextlib
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -37,8 +49,8 @@ def prepare(case: str) -> None:
     """Writes log.csv, 1,000 later records, 100,000 pending jobs, and the busiest user's name."""
     import pandas as pd
 
-    from jobrisk.features.table import AT_SUBMISSION
-    from jobrisk.predictor.writers import write_table
+    from jobrisk.features.schema import AT_SUBMISSION
+    from jobrisk.predictor.output.tables import write_table
     from shapes import site
 
     jobs = site(case)
@@ -71,55 +83,74 @@ def in_process(work: Callable[[str], None], case: str) -> None:
     process.join()
 
 
-def measure(case: str, wanted: list[str]) -> Iterator[tuple[str, Figure, str | None]]:
+def measure(jobrisk: Path, case: str, wanted: list[str]) -> Iterator[tuple[str, Figure, str | None]]:
     """Each piece of work, its figures, and the work that it is compared with."""
     if case == "startup":
         yield "python -c pass", timed(sys.executable, "-c", "pass", runs=20), None
         for option in ("--help", "--version"):
-            yield option, timed(JOBRISK, option, runs=20), "python -c pass"
-        return
-    in_process(prepare, case)
+            yield option, timed(jobrisk, option, runs=20), "python -c pass"
+    elif case == "slurm2sql":
+        from reading import against_slurm2sql
+
+        yield from against_slurm2sql(jobrisk)
+    elif "@" in case:
+        log, test_from = case.split("@")
+        yield "FP-JSC", timed(sys.executable, Path(__file__).with_name("fp_jsc.py"), log, test_from), None
+        yield "evaluate", timed(jobrisk, "evaluate", log, "--test-from", test_from, "--targets", "failure"), "FP-JSC"
+    else:
+        yield from measure_commands(jobrisk, case, wanted)
+
+
+def measure_commands(jobrisk: Path, case: str, wanted: list[str]) -> Iterator[tuple[str, Figure, str | None]]:
+    if not Path("about").exists():
+        in_process(prepare, case)
+    shutil.rmtree("model", ignore_errors=True)
     (user, now), store = Path("about").read_text().split(), ("--model", "model")
     yield "read_csv", timed(sys.executable, "-c", READ_CSV, "log.csv"), None
     for work, arguments in {"convert": ["-o", "log.parquet"], "audit": ["--report", "a.html"], "evaluate": []}.items():
         if work in wanted:
-            yield work, timed(JOBRISK, work, "log.csv", *arguments), "read_csv"
+            yield work, timed(jobrisk, work, "log.csv", *arguments), "read_csv"
     if {"train", "update", "score", "serve"} & set(wanted):
-        yield "train", timed(JOBRISK, "train", "log.csv", *store), "read_csv"
+        yield "train", timed(jobrisk, "train", "log.csv", *store), "read_csv"
     if "score" in wanted:
         yield "importing the libraries", timed(sys.executable, "-c", IMPORTS, runs=3), None
-        yield "score, one job", timed(JOBRISK, "score", "--user", user, *store, runs=3), "importing the libraries"
-        yield "score, 100,000 jobs", timed(JOBRISK, "score", "queue.csv", "--now", now, *store), "score, one job"
-        yield "Predictor.score, again", (float(subprocess.check_output([sys.executable, "-c", API, user])), 0), None
+        yield "score, one job", timed(jobrisk, "score", "--user", user, *store, runs=3), "importing the libraries"
+        yield "score, 100,000 jobs", timed(jobrisk, "score", "queue.csv", "--now", now, *store), "score, one job"
+        again = subprocess.check_output([jobrisk.with_name("python"), "-c", API, user])
+        yield "Predictor.score, again", (float(again), 0), None
     if "update" in wanted:
-        yield "update, no refit due", timed(JOBRISK, "update", "new.csv", *store), None
+        yield "update, no refit due", timed(jobrisk, "update", "new.csv", *store), None
     if "serve" in wanted:
-        with served_latencies(JOBRISK) as (socket, figures):
+        with served_latencies(jobrisk) as (socket, figures):
             yield from ((name, figure, None) for name, figure in figures.items())
             yield "python -c pass", timed(sys.executable, "-c", "pass", runs=20), None
-            yield (
-                "score --socket",
-                timed(JOBRISK, "score", "--socket", socket, "--user", user, runs=20),
-                "python -c pass",
-            )
+            asking = timed(jobrisk, "score", "--socket", socket, "--user", user, runs=20)
+            yield "score --socket", asking, "python -c pass"
+
+
+def show(jobrisk: Path, case: str, wanted: list[str], ours: dict[str, float]) -> dict[str, float]:
+    """Prints each figure, and its ratio to that in `ours`, if there is one. Returns the seconds."""
+    seen = {}
+    for work, (seconds, gigabytes), baseline in measure(jobrisk, case, wanted):
+        seen[work] = seconds
+        ratios = [f"{seconds / seen[baseline]:5.2f}x {baseline}"] if baseline else []
+        ratios += [f"{seconds / ours[work]:5.2f}x this version"] if work in ours else []
+        memory = f"{gigabytes:5.2f} GB" if gigabytes else ""
+        print(f"{Path(case).name:24} {work:24} {seconds:8.4f} s {memory:8}", *ratios, flush=True)
+    return seen
 
 
 if __name__ == "__main__":
-    for argument in sys.argv[1:] or (
-        "startup",
-        *SIZES,
-        "500000:train,score",
-        *(f"{shape}:train,score" for shape in SHAPES),
-    ):
-        case, _, wanted = argument.partition(":")
-        with tempfile.TemporaryDirectory() as scratch:
-            os.chdir(scratch)
-            seen = {}
-            for work, (seconds, gigabytes), baseline in measure(
-                case, (wanted or "convert,audit,evaluate,score,update,serve").split(",")
-            ):
-                seen[work] = seconds
-                ratio = f"{seconds / seen[baseline]:5.1f}x {baseline}" if baseline else ""
-                memory = f"{gigabytes:5.2f} GB" if gigabytes else ""
-                print(f"{case:13} {work:24} {seconds:8.4f} s {memory:8} {ratio}", flush=True)
-            os.chdir("/")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--against", type=lambda path: Path(path).absolute())
+    default = "startup", "slurm2sql", *SIZES, *(f"{shape}:train,score" for shape in ("500000", *SHAPES))
+    parser.add_argument("cases", nargs="*", default=default)
+    arguments = parser.parse_args()
+    for argument in arguments.cases:
+        case, _, work = argument.partition(":")
+        case = str(Path(case).absolute()) if {"@", "*"} & set(case) else case
+        wanted = (work or "convert,audit,evaluate,score,update,serve").split(",")
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            ours = show(JOBRISK, case, wanted, {})
+            if arguments.against:
+                show(arguments.against, case, wanted, ours)

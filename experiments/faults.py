@@ -14,8 +14,8 @@ from pathlib import Path
 
 from benchmark import JOBRISK
 from jobrisk.predictor import JobriskError, Predictor, read_jobs, synthetic_site
+from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.server.client import ask
-from jobrisk.predictor.writers import write_table
 from serving import server
 
 KILLS, FIRST, BATCH = 50, 1_000, 60

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jobrisk.features.table import complete
+from jobrisk.features.schema import complete
 from jobrisk.predictor import read_jobs
 
 

@@ -2,17 +2,18 @@
 
 python experiments/reading.py [ROWS [FORMAT...]]
 
-ROWS defaults to a million. Put slurm2sql on PATH to compare with it
+ROWS defaults to a million.
 """
 
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmark import JOBRISK, timed
+from benchmark import JOBRISK, Figure, timed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import log_writers
@@ -39,7 +40,7 @@ def write_log(name: str, rows: int, megabytes: float | None, path: Path) -> None
     """`rows` jobs, or as many as fill `megabytes`."""
     import pandas as pd
 
-    from jobrisk.features.table import seconds
+    from jobrisk.features.schema import seconds
     from jobrisk.predictor import synthetic_site
 
     def as_csv(jobs: list[dict[str, object]]) -> str:
@@ -70,14 +71,23 @@ def convert(name: str, rows: int, megabytes: float | None, log: Path) -> tuple[f
     return size, seconds
 
 
-def time_slurm2sql(log: Path) -> float:
+def against_slurm2sql(jobrisk: Path) -> Iterator[tuple[str, Figure, str | None]]:
+    log = Path("log").resolve()
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_log, "sacct", 1_000_000, None, log).result()
+    yield "convert", timed(jobrisk, "convert", log, "-o", "log.parquet"), None
+    if shutil.which("slurm2sql"):
+        yield "slurm2sql", time_slurm2sql(log), "convert"
+
+
+def time_slurm2sql(log: Path) -> Figure:
     stand_in = log.with_name("sacct")
     stand_in.write_text(STAND_IN.format(python=sys.executable, log=log, answer=log.with_name("answer")))
     stand_in.chmod(0o755)
     os.environ["PATH"] = f"{log.parent}:{os.environ['PATH']}"
     # The first run only has the stand-in write its answer.
     os.system(f"slurm2sql {log.with_name('first.db')} -- -a > /dev/null 2>&1")
-    return timed("slurm2sql", log.with_name("jobs.db"), "--", "-a")[0]
+    return timed("slurm2sql", log.with_name("jobs.db"), "--", "-a")
 
 
 if __name__ == "__main__":
@@ -89,7 +99,5 @@ if __name__ == "__main__":
         print(
             f"pandas.read_csv {pandas[0]:.1f} s, {pandas[1]:.2f} GB: convert takes {ours / pandas[0]:.2f} times as long"
         )
-        if shutil.which("slurm2sql"):
-            print(f"slurm2sql {(theirs := time_slurm2sql(log)):.1f} s: convert is {theirs / ours:.1f} times as fast")
         for name in sys.argv[2:] or ["sacct" + UNSORTED, "CSV", *list(log_writers.FORMATS)[1:]]:
             convert(name, rows, size, log)

@@ -50,7 +50,9 @@ def requests() -> list[bytes]:
         }
         for at, job in enumerate(jobs)
     )
-    return [json.dumps({"options": each}).encode() for each in options]
+    return [
+        json.dumps({"options": {name: value for name, value in each.items() if value}}).encode() for each in options
+    ]
 
 
 @contextmanager

@@ -1,16 +1,31 @@
-"""Synthetic sites for the benchmark: ordinary ones by size, and awkward ones of 500,000 jobs."""
+"""Sites for the benchmark: synthetic ones by size, awkward ones of 500,000 jobs, and real logs repeated."""
 
 import string
 
 import numpy as np
 import pandas as pd
 
-from jobrisk.predictor import synthetic_site
+from jobrisk.predictor import read_jobs, synthetic_site
 
 AWKWARD_JOBS = 500_000
 
 
+def repeated(log: str, times: int) -> pd.DataFrame:
+    """Each copy ends before the next begins."""
+    jobs = read_jobs(log)
+    span = (jobs["end"].max() - jobs["submit"].min()).ceil("7D")
+    copies = (
+        jobs.assign(
+            job_id=str(back) + jobs["job_id"], **{time: jobs[time] - back * span for time in ("submit", "start", "end")}
+        )
+        for back in reversed(range(times))
+    )
+    return pd.concat(copies, ignore_index=True)
+
+
 def site(case: str) -> pd.DataFrame:
+    if "*" in case:
+        return repeated(case.split("*")[0], int(case.split("*")[1]))
     count = int(case) if case.isdecimal() else AWKWARD_JOBS
     days, users = 3_650 if case == "sparse-years" else 365, 20_000 if case == "many-users" else max(40, count // 2_000)
     jobs = synthetic_site(count, days=days, users=users)

@@ -37,9 +37,10 @@ def hashed(column: "pd.Series[Any] | pa.Array") -> Hashes:
     return Distinct(column).hashes()
 
 
-def hashed_size(sizes: Floats) -> Hashes:
-    """No GPUs is the same request whether a source says 0 or nothing."""
-    return np.where(sizes > 0, pd.util.hash_array(np.fmax(sizes, 0).astype(np.int64)), MISSING)
+def scrambled(numbers: Hashes) -> Hashes:
+    """A hash of each whole number. That of 0 is MISSING."""
+    numbers = numbers * _GOLDEN_RATIO
+    return (numbers ^ (numbers >> np.uint64(29))) * _GOLDEN_RATIO
 
 
 def combined(first: Hashes, *others: Hashes) -> Hashes:
@@ -57,3 +58,11 @@ def within(scope: Hashes, part: Hashes) -> Hashes:
 def uniform(hashes: Hashes, salt: int) -> Floats:
     """A number in [0, 1) for each hash: a random draw that no other row can disturb."""
     return (pd.util.hash_array(hashes + np.uint64(salt)) >> np.uint64(11)) / 2.0**53
+
+
+def places_in(ordered: Hashes, hashes: Hashes) -> Ints:
+    """Where each hash stands among some that are in order, or -1."""
+    if not len(ordered):
+        return np.full(hashes.shape, -1)
+    places = ordered.searchsorted(hashes) % len(ordered)
+    return np.where(ordered[places] == hashes, places, -1)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jobrisk.features.arrays import Distinct, Hashes, Ints, combined, hashed
 from jobrisk.features.attempts import MINUTE, as_attempts, may_repeat
-from jobrisk.features.table import (
+from jobrisk.features.schema import (
     AT_SUBMISSION,
     HALF_WRITTEN,
     LATER,

@@ -1,11 +1,15 @@
-"""How many threads may work at once."""
+"""How many threads may work at once, and how a command's process is set up for them."""
 
+import atexit
+import ctypes
+import gc
 import os
 
 VARIABLE = "JOBRISK_THREADS"
 MOST_BY_DEFAULT = 4
 """Modest, since this often runs on a shared login node."""
 _LIBRARIES_READ = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "ARROW_IO_THREADS")
+_M_ARENA_MAX = -8
 
 
 def threads() -> int:
@@ -13,6 +17,12 @@ def threads() -> int:
     return max(int(chosen), 1) if chosen.isdecimal() else min(len(os.sched_getaffinity(0)), MOST_BY_DEFAULT)
 
 
-def cap_libraries(count: int | None) -> None:
-    """For this process. It must come before numpy and pyarrow are imported, which is when they make their pools."""
+def set_up_process(count: int | None) -> None:
+    """It must come before numpy and pyarrow are imported, which is when they make their pools."""
     os.environ.update(dict.fromkeys((VARIABLE, *_LIBRARIES_READ), str(count or threads())))
+    # glibc gives each thread a heap, and memory freed in one is of no use to another. That adds half to the peak.
+    if hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)
+    # Imports and long outputs make many objects and few cycles.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -1,100 +1,196 @@
-"""Jobs as events in time: the arrays that features are computed from."""
+"""Jobs indexed by time and by group. These hold the future too: `AsOfQuery` is what keeps it out of sight.
+
+Every limit on how far back a feature looks is declared here. The store loads only what lies within them.
+"""
+
+from dataclasses import dataclass
+from threading import Lock
 
 import numpy as np
-import pandas as pd
 
-from jobrisk.features.arrays import Bools, Floats, Ints
-from jobrisk.features.circumstances import LEAD_UP_S, circumstances
-from jobrisk.features.groups import Clustering
-from jobrisk.features.job_arrays import JobArrays
-from jobrisk.features.labels import KINDS, LabelPolicy
-from jobrisk.features.streams import Events, GroupIndex, Past, Stream
-from jobrisk.features.table import NEVER, SIZES
+from jobrisk.features.arrays import Bools, Floats, Hashes, Ints, combined
+from jobrisk.features.encoding import SITE_GROUPS, USER_GROUPS, JobArrays
+from jobrisk.features.errors import ArgumentError
+from jobrisk.features.events import Events, GroupCodes, Stream, as_marks, padded
+from jobrisk.features.labels import KINDS
+from jobrisk.features.schema import DAY, NEVER, SIZES
 
-LOG_RUNTIME_STEPS = 1_000
+USER_LOOKBACK_JOBS = 5_000
+USER_LOOKBACK_S = 365 * DAY
+"""Counted from the site's last ended job, so that a pause in the records forgets nothing."""
+SITE_LOOKBACK_JOBS = 20_000
+QUEUE_LOOKBACK_JOBS = 10_000
+CONTEXT_S = 3 * DAY
+"""How far before a submission its context reaches."""
+LOST_AFTER_S = 30 * DAY
+"""A job that is pending or running for longer is taken for one whose last record never came."""
+
+LOG_STEPS = 1_000
+"""Logarithms are summed as whole numbers, in steps of one over this."""
+SUBMIT_GROUPS = USER_GROUPS[:4]
+"""The groups whose submissions and starts are looked at, besides their ends."""
+CONTEXTS = ("last_outcome", "pace", "pause", "backlog")
+CONTEXT_GROUPS = tuple(f"{group}_by_{context}" for group in USER_GROUPS[:2] for context in CONTEXTS)
+QUEUE_GROUPS = tuple(f"queue_{kind}" for kind in ("cluster", "partition", "size", "limit", "user", "request"))
+_USER, _APPLICATION = slice(0, 1), slice(1, 2)
+_MOST_CONTEXT_STEPS = 32
 
 
 class Timeline:
-    """Jobs in submission order, indexed by time and by group. It holds the future too: `Questions` keeps that out.
+    """A site's jobs in submission order, and the order in which they ended."""
 
-    Parameters
-    ----------
-    site : where the jobs are only one user's, the timeline that stands for everybody's.
-    keep_streams : trade memory for time, in a timeline that is asked many small questions.
-    """
-
-    def __init__(self, jobs: JobArrays, site: "Timeline | None" = None, *, keep_streams: bool = False) -> None:
-        self._site, self.groups, columns = site, jobs.groups, jobs.columns
-        self.submit: Ints = columns["submit"]
-        self.start: Ints = columns["start"]
-        self.end: Ints = columns["end"]
-        self.identity, self.cluster, self.tasks = columns["identity"], columns["cluster"], columns["tasks"]
-        self.in_array, self.exit_code = columns["in_array"], columns["exit_code"]
-        self.label: Floats = columns["label"]
-        self.kind = columns["kind"]
-        self.size: dict[str, Floats] = {name: columns[name] for name in SIZES}
-        # Many logs name GPUs only for the jobs that asked for some, while a script that names none says 0.
-        self.size["gpus"] = np.nan_to_num(self.size["gpus"])
-        self.log_size: dict[str, Floats] = {name: np.log1p(size) for name, size in self.size.items()}
-
-        self.failed: Bools = self.label == 1
-        labelled, ran = ~np.isnan(self.label), (self.start < NEVER) & (self.end < NEVER)
-        self.outcome = np.where(labelled, self.label, 0.5)
-        self.log_runtime = np.log1p(np.where(ran, self.end - self.start, np.nan))
-        self.submits, self.starts, self.ends = Events(self.submit), Events(self.start), Events(self.end)
-        self.runs = self.ends.only(ran)
-        self.marks: dict[str, Bools | Ints] = {
-            "labelled": labelled,
-            "failed": self.failed,
-            "succeeded": self.label == 0,
-            "timed_out": labelled & columns["timed_out"],
-            "timed": labelled & ran,
-            "log_runtime": np.where(labelled & ran, self.log_runtime * LOG_RUNTIME_STEPS, 0).astype(np.int64),
-        }
-        self.marks |= {kind: self.failed & (self.kind == number) for number, kind in enumerate(KINDS)}
-        self.index = GroupIndex(self.groups, self.marks, keep_streams=keep_streams)
-        retry, unchanged = self._retries()
-        for name, marked in (("retry", retry), ("plain_retry", retry & unchanged)):
-            self.marks |= {name: marked & labelled, f"failed_{name}": marked & self.failed}
-        self.circumstances = circumstances(self.submits, self.ends, self.submit, self.end, self.outcome, self.index)
-
-    @classmethod
-    def of(
-        cls,
-        jobs: pd.DataFrame,
-        policy: LabelPolicy,
-        clustering: Clustering = "fuzzy",
-        clusters: pd.DataFrame | None = None,
-    ) -> "Timeline":
-        """`clusters` is the cluster table, when `jobs` is only part of its users' history."""
-        return cls(JobArrays.of(jobs, policy, clustering, clusters))
-
-    @property
-    def site(self) -> "Timeline":
-        return self._site or self
-
-    def codes(self, group: str) -> Ints:
-        return self.index.codes(group)
+    def __init__(self, jobs: JobArrays) -> None:
+        self.jobs, self.ends, self.failed = jobs, Events(jobs.end), jobs.label == 1
+        self.left_queue = np.minimum(np.minimum(jobs.start, jobs.end), jobs.submit + LOST_AFTER_S)
+        labelled = ~np.isnan(jobs.label)
+        self.no_runtimes = jobs.end[labelled].min(initial=NEVER), jobs.end[jobs.start < NEVER].min(initial=NEVER)
+        """Between these times, outcomes were known but no runtime was. That is so in a log without start times."""
+        self.remembered: dict[object, Floats] = {}
+        """What models have worked out from these jobs, for a server that scores one request after another."""
 
     def outcomes(self, before: int = NEVER) -> Ints:
-        """The labelled jobs that ended before a moment, in the order they ended."""
+        """The rows of the labelled jobs that ended before a time, in the order they ended."""
         rows = self.ends.rows[: np.searchsorted(self.ends.times, before)]
-        return rows[~np.isnan(self.label[rows])]
+        return rows[~np.isnan(self.jobs.label[rows])]
 
-    def site_floor(self, moments: Ints, jobs: int) -> Ints:
-        """When the oldest of the site's last so many jobs before each moment ended, or 0 if there were fewer."""
-        ends = self.site.ends
-        oldest, floor = ends.before(moments) - jobs, np.zeros(len(moments), dtype=np.int64)
-        floor[oldest >= 0] = ends.times[oldest[oldest >= 0]]
-        return floor
+    def floor(self, as_of: Ints, jobs: int) -> Ints:
+        """When the oldest of the last so many jobs to end before each time ended, or 0 if there were fewer."""
+        oldest = self.ends.before(as_of) - jobs
+        return self.ends.times[np.maximum(oldest, 0)] * (oldest >= 0) if len(self.ends.times) else 0 * oldest
 
-    def _retries(self) -> tuple[Bools, Bools]:
-        """Jobs submitted when their application's last outcome was a failure, that ended soon after it.
+    def during(self, as_of: Ints) -> "Timeline":
+        """The jobs that bear on the site's features at these times."""
+        jobs, floor = self.jobs, self.floor(as_of, SITE_LOOKBACK_JOBS).min(initial=NEVER)
+        last_seen = np.where(jobs.end < NEVER, jobs.end, np.maximum(jobs.submit, jobs.start % NEVER) + LOST_AFTER_S)
+        needed = (last_seen >= floor) & (jobs.submit < as_of.max(initial=0))
+        return self if needed.sum() >= 0.9 * len(jobs) else Timeline(jobs[needed])
 
-        Also, whether each job asked for the same as that last one.
-        """
-        stream: Stream = self.index.stream(self.ends, "application")
-        previous = Past(stream, self.codes("application"), 0, self.ends.before(self.submit)).last("labelled")
-        soon = self.end - self.end[previous.rows] <= LEAD_UP_S
-        unchanged = self.groups["request"] == self.groups["request"][previous.rows]
-        return previous.found & self.failed[previous.rows] & soon, unchanged
+
+def times_at(timeline: Timeline, at: str) -> Ints:
+    """Each job's submission or start, as the user names it."""
+    if at not in ("submit", "start"):
+        raise ArgumentError(f"at should be submit or start, found {at!r}")
+    return timeline.jobs.submit if at == "submit" else timeline.jobs.start
+
+
+def _outcome_marks(jobs: JobArrays) -> dict[str, Bools]:
+    failed = jobs.label == 1
+    marks = {"labelled": ~np.isnan(jobs.label), "failed": failed, "succeeded": jobs.label == 0}
+    return marks | {kind: failed & (jobs.kind == number) for number, kind in enumerate(KINDS)}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What had just happened to its user when each job was submitted. Counts and seconds are on a log scale."""
+
+    since_submit: Floats
+    since_end: Floats
+    unfinished: Floats
+    last_outcome: Floats
+    """Of the application: 0 for a success, 1 for a failure, 0.5 for neither, and -0.5 for none."""
+
+    def codes(self, codes: Ints) -> Ints:
+        """A row for each of CONTEXT_GROUPS, from the jobs' codes in USER_GROUPS."""
+        each = [2 * self.last_outcome + 1, self.since_submit // 2, self.since_end // 2, np.ceil(self.unfinished)]
+        steps: Ints = np.array(each, dtype=np.int64) + _MOST_CONTEXT_STEPS * np.arange(len(CONTEXTS))[:, None]
+        return (codes[:2, None] * _MOST_CONTEXT_STEPS * len(CONTEXTS) + steps).reshape(len(CONTEXT_GROUPS), -1)
+
+
+class UserHistory:
+    """The jobs of one user or several, in submission order, indexed by the groups that they belong to.
+
+    Its arrays end in a blank, so that a row of -1 gives NaN.
+    """
+
+    def __init__(self, jobs: JobArrays) -> None:
+        self.jobs, self.groups = jobs, GroupCodes(jobs.groups[: len(USER_GROUPS)])
+        self.submit, self.start, self.end = map(padded, (jobs.submit, jobs.start, jobs.end))
+        self.outcome, self.exit_code = padded(np.nan_to_num(jobs.label, nan=0.5)), padded(jobs.exit_code)
+        self.runtime = padded(jobs.runtime)
+        self.log_runtime = np.log1p(self.runtime)
+        self.size = dict(zip(SIZES, map(padded, jobs.sizes), strict=True))
+        self.log_size = {name: np.log1p(values) for name, values in self.size.items()}
+        marks, ran = _outcome_marks(jobs), ~np.isnan(self.runtime[:-1])
+        timed, timed_out = marks["labelled"] & ran, marks["labelled"] & (jobs.kind == KINDS.index("timeout"))
+        log_runtime = np.where(timed, self.log_runtime[:-1] * LOG_STEPS, 0).astype(np.int32)
+        self.marks = as_marks(marks | {"ran": ran, "timed": timed, "timed_out": timed_out, "log_runtime": log_runtime})
+
+        codes, ends = self.groups.codes, Events(jobs.end)
+        self.ends = Stream(ends, codes, self.marks)
+        self.submits, self.starts = (
+            Stream(Events(times), codes[: len(SUBMIT_GROUPS)], self.marks) for times in (jobs.submit, jobs.start)
+        )
+        self._settled = Stream(Events(np.minimum(jobs.end, jobs.submit + CONTEXT_S)), codes[_USER], self.marks)
+        self._mark_retries()
+        self.context = self.context_of(codes, jobs.submit)
+        # Only jobs that ended promptly count, so that their context lies a bounded way before the look-back.
+        prompt = jobs.end - jobs.submit <= CONTEXT_S
+        self.ends_by_context = Stream(ends, np.where(prompt, self.context.codes(codes), -1), self.marks)
+        self.remembered: dict[object, Floats] = {}
+
+    def context_of(self, codes: Ints, submit: Ints) -> Context:
+        """For jobs of these users, whether or not they are in this history."""
+        submitted, ended = self.submits.window(codes[_USER], None, submit), self.ends.window(codes[:2], None, submit)
+        own, like = ended.last()
+        since = np.fmin(submit - np.array([self.submit[submitted.last()[0]], self.end[own]]), CONTEXT_S)
+        unfinished = (submitted.count - self._settled.window(codes[_USER], None, submit).count)[0]
+        last_outcome = np.where(submit - self.end[like] <= CONTEXT_S, self.outcome[like], -0.5)
+        return Context(*np.array([*np.log1p(since), np.log1p(unfinished), last_outcome], dtype=np.float32))
+
+    def _mark_retries(self) -> None:
+        """A retry is submitted when its application's last outcome was a failure, and ends soon after that."""
+        jobs, marks = self.jobs, self.marks
+        previous = self.ends.window(self.groups.codes[_APPLICATION], None, jobs.submit).last("labelled")[0]
+        retry = marks["failed"][previous] & (jobs.end - self.end[previous] <= CONTEXT_S) & marks["labelled"][:-1]
+        unchanged = jobs.group("request") == jobs.group("request")[previous]
+        for name, marked in as_marks({"retry": retry, "plain_retry": retry & unchanged}).items():
+            marks |= {name: marked, f"failed_{name}": marked & marks["failed"]}
+
+
+class SiteHistory:
+    """Everybody's jobs, as far as they show in the site's totals and in its queue."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline, jobs = timeline, timeline.jobs
+        self.groups = GroupCodes(np.array([jobs.group(kind) for kind in SITE_GROUPS]))
+        self.ends = Stream(timeline.ends, self.groups.codes, as_marks(_outcome_marks(jobs)))
+        self._queue: Queue | None = None
+        self._indexing = Lock()
+
+    @property
+    def queue(self) -> "Queue":
+        with self._indexing:
+            self._queue = self._queue or Queue(self.timeline)
+        return self._queue
+
+
+class Queue:
+    """A site's jobs as load: when each came, stopped waiting, began to run and stopped running."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        jobs, self.groups = timeline.jobs, GroupCodes(queue_groups(timeline.jobs))
+        started, (cpus, minutes) = jobs.start < NEVER, cpus_and_minutes(jobs)
+        stop = np.where(started, np.minimum(jobs.end, jobs.start + LOST_AFTER_S), NEVER)
+        wait, cpus = np.where(started, jobs.start - jobs.submit, 0), jobs.tasks * cpus
+        self.submit, self.start, self.left, self.wait = map(
+            padded, (jobs.submit, jobs.start, timeline.left_queue, wait)
+        )
+        marks = {"jobs": jobs.tasks, "cpus": cpus, "work": cpus * minutes, "submit": jobs.submit, "wait": wait}
+        marks |= {"due": cpus * (jobs.start % NEVER // 60 + minutes), "ran": stop - jobs.start}
+        marks = as_marks(marks | {"log_wait": (np.log1p(wait) * LOG_STEPS).astype(np.int32)})
+        times = {"came": jobs.submit, "left": timeline.left_queue, "began": jobs.start, "stopped": stop}
+        self.streams = {event: Stream(Events(each), self.groups.codes, marks) for event, each in times.items()}
+
+
+def cpus_and_minutes(jobs: JobArrays) -> tuple[Ints, Ints]:
+    """The size and the limit, as the queue's load counts them."""
+    return np.fmax(jobs.size("cpus"), 1).astype(np.int64), np.fmax(jobs.size("time_limit_s"), 0).astype(np.int64) // 60
+
+
+def queue_groups(jobs: JobArrays) -> Hashes:
+    """A row for each of QUEUE_GROUPS. Sizes and limits fall in the classes 1 to 3, 4 to 15, 16 to 63, and so on."""
+    cluster, user, request = (jobs.group(kind) for kind in ("cluster", "user", "request"))
+    partition = combined(cluster, jobs.group("partition"))
+    size, limit = 2 * (np.log2(np.maximum(cpus_and_minutes(jobs), 1)) // 2).astype(np.uint64)
+    within = np.array([partition, partition, cluster, partition])
+    return np.array([cluster, partition, *combined(within, np.array([size, limit + np.uint64(1), user, request]))])

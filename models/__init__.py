@@ -1,1 +1,4 @@
-"""Failure models: the candidates, their contest, calibration and the refit schedule."""
+"""Models that are fitted on features: one module for each target, and what they share.
+
+`retraining.fit_windows` is the way in. `target.Target` says what a new target has to provide.
+"""

@@ -9,14 +9,15 @@ import numpy as np
 from scipy.stats import binom
 
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.queue_features import Queue
+from jobrisk.features.encoding import JobArrays
+from jobrisk.features.timeline import QUEUE_GROUPS, Timeline, queue_groups
 
 CONFIDENCE = 0.95
 MISSES_FOR_A_CHANGE = (3, 3, 4, 4, 5, 6, 8, 10, 14, 28)
 """For a lag-1 autocorrelation of 0.0, 0.1, and so on: the run of misses too rare to be chance."""
 MOST_WAITS = 50_000
 """A history this long without a change point loses its older half."""
-_NARROWEST_FIRST = ("size", "partition", "cluster")
+_NARROWEST_FIRST = [QUEUE_GROUPS.index(f"queue_{kind}") for kind in ("size", "partition", "cluster")]
 
 
 @cache
@@ -74,26 +75,23 @@ class WaitHistory:
         return (self._products - centre) / (self._squares - centre) if self._squares > centre else 0
 
 
-def bmbp_bounds(queue: Queue, rows: Ints, moments: Ints, level: float) -> Floats:
+def bmbp_bounds(site: Timeline, jobs: JobArrays, as_of: Ints, level: float) -> Floats:
     """A bound on each job's whole wait, by its partition and size class, or a wider class while that is thin.
 
-    While even the cluster's is too thin, the longest wait so far stands in.
+    While even the cluster's is too thin, the bound is the longest wait so far.
     """
-    timeline, until = queue.timeline, moments.max(initial=0)
-    histories: dict[tuple[int, int], WaitHistory] = defaultdict(lambda: WaitHistory(level))
-    submits, starts = (events.rows[events.times < until] for events in (timeline.submits, timeline.starts))
-    # In one second, questions and submissions come before starts, which are not yet known to them.
-    times = np.concatenate([moments, timeline.submit[submits], timeline.start[starts]])
-    jobs, waits = np.concatenate([rows, submits, starts]).tolist(), (timeline.start - timeline.submit).tolist()
-    classes = queue.codes(rows), queue.own().codes(np.append(submits, starts))
-    codes = np.column_stack([np.concatenate([each[kind] for each in classes]) for kind in _NARROWEST_FIRST]).tolist()
-    bounds, issued = np.empty(len(rows)), {}
-    for event in np.argsort(times, kind="stable").tolist():
-        job = jobs[event]
-        own = [histories[key] for key in enumerate(codes[event])]
-        if event < len(rows):
+    past = site.jobs[site.jobs.submit < as_of.max(initial=0)]
+    histories: dict[int, WaitHistory] = defaultdict(lambda: WaitHistory(level))
+    queried, known = (queue_groups(each)[_NARROWEST_FIRST].T.tolist() for each in (jobs, past))
+    bounds, issued, waits = np.empty(len(jobs)), {}, (past.start - past.submit).tolist()
+    # In one second, queries and submissions come before starts, which are not yet known to them.
+    times = np.concatenate([as_of, past.submit, past.start])
+    for event in np.argsort(times, kind="stable")[: np.sum(times <= as_of.max(initial=0))].tolist():
+        is_start, job = divmod(event - len(jobs), len(past) or 1)
+        own = [histories[group] for group in (queried[event] if event < len(jobs) else known[job])]
+        if event < len(jobs):
             bounds[event] = next((bound for each in own if (bound := each.bound()) is not None), own[-1].longest())
-        elif event < len(rows) + len(submits):
+        elif not is_start:
             issued[job] = [history.bound() for history in own]
         else:
             for history, bound in zip(own, issued.pop(job), strict=True):

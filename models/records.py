@@ -3,9 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from jobrisk.features.table import iso
+from jobrisk.features.schema import iso
+from jobrisk.models.schedule import FEWEST_OF_A_CLASS, FEWEST_OUTCOMES
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 """Raise it when a stored model or cluster table would no longer load, or would be given other features."""
 
 
@@ -54,6 +55,15 @@ class FitRecord:
     @property
     def runtime_winner(self) -> str:
         return next((candidate.name for candidate in self.runtime_candidates if candidate.won), "Last-2")
+
+    @property
+    def thin_history_note(self) -> str:
+        """What users are told while smoothed rates serve, and otherwise nothing."""
+        return (
+            f"Too little history for a model, so scores are smoothed failure rates. It needs {FEWEST_OUTCOMES} "
+            f"finished jobs, with {FEWEST_OF_A_CLASS} failures and {FEWEST_OF_A_CLASS} successes; "
+            f"the current window began with {self.outcomes:,}, of which {self.failures:,} failed."
+        ) * (not self.candidates)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"start": iso(self.start), "winner": self.winner}

@@ -6,7 +6,7 @@ many times slower on a shared login node.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -38,6 +38,17 @@ class Runner:
             parallel = joblib.Parallel(-1 if self.dask else self.threads, return_as="generator", batch_size=1)
             results = parallel(joblib.delayed(work)(*shared, item) for item in items)
             return list(self.tracked(results, len(items), description))
+
+    def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """`map` for small steps, which are not reported. With one thread or one item, it costs no more than a loop."""
+        if min(self.threads, len(items)) <= 1:
+            return list(map(work, items))
+        return Runner(threads=self.threads).map(work, items, "")
+
+    @property
+    def local(self) -> "Runner":
+        """This runner without Dask, for work that shares this process's memory."""
+        return replace(self, dask=None)
 
     def tracked(self, steps: Iterable[Item], total: int, description: str) -> Iterable[Item]:
         return self.track(steps, total, description) if self.track else steps

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jobrisk.features.arrays import Bools, Ints
-from jobrisk.features.table import DAY
+from jobrisk.features.schema import DAY, HOUR
 from jobrisk.models.settings import Settings
 
 FEWEST_OUTCOMES = 200
@@ -19,6 +19,8 @@ FEWEST_NEW = 50
 NEW_SHARE = 0.1
 FEWEST_IN_A_WAVE = 100
 ALWAYS_ENOUGH_NEW = 20_000
+CORRECTION_EVERY_S = HOUR
+"""Within a window, the wait bounds' correction is worked out afresh at each multiple of this."""
 
 
 @dataclass(frozen=True)

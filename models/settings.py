@@ -1,19 +1,25 @@
 """What a site can choose about training."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Literal, TypeAlias
 
+import msgspec
 import numpy as np
 
+from jobrisk.features.clustering import Clustering
 from jobrisk.features.errors import ArgumentError
-from jobrisk.features.groups import Clustering
 from jobrisk.features.labels import LabelPolicy
 
 Method: TypeAlias = Literal["dynamic", "coarse", "fine"]
-TARGETS = ("failure", "runtime", "wait")
-WAIT_LEVELS = (0.5, 0.99)
-_MOST_DAYS = 36_500
+Days: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=36_500)]
+_EXPECTED = {
+    "method": "dynamic, coarse or fine",
+    "clustering": "fuzzy, keys or off",
+    **dict.fromkeys(["window_days", "max_window_days", "train_days"], "above 0 and at most 36,500 days"),
+    "policy": "a LabelPolicy",
+    "wait_level": "from 0.5 to 0.99",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,31 +32,28 @@ class Settings:
     clustering : "fuzzy" joins near-miss keys, "keys" only equal ones, "off" only equal texts.
     window_days : the usual prediction window.
     max_window_days : how long a window may last when little is new.
-    train_days : the training windows that compete.
+    train_days : the lengths of the training windows to select from.
     policy : which states are failures and successes.
     wait_level : the share of jobs that should start within their wait bound.
     """
 
     method: Method = "dynamic"
     clustering: Clustering = "fuzzy"
-    window_days: float = 1
-    max_window_days: float = 30
-    train_days: tuple[float, ...] = (30, 365)
+    window_days: Days = 1
+    max_window_days: Days = 30
+    train_days: Annotated[tuple[Days, ...], msgspec.Meta(min_length=1)] = (30, 365)
     policy: LabelPolicy = field(default_factory=LabelPolicy)
-    wait_level: float = 0.95
+    wait_level: Annotated[float, msgspec.Meta(ge=0.5, le=0.99)] = 0.95
 
     def __post_init__(self) -> None:
-        for name in ("window_days", "max_window_days", "wait_level"):
-            object.__setattr__(self, name, float(getattr(self, name)))
-        for name, choices in (("method", get_args(Method)), ("clustering", get_args(Clustering))):
-            if getattr(self, name) not in choices:
-                raise ArgumentError(f"{name} should be one of {', '.join(choices)}, found {getattr(self, name)!r}")
-        object.__setattr__(self, "train_days", tuple(np.array(self.train_days, dtype=float, ndmin=1).tolist()))
-        lengths = (self.window_days, self.max_window_days, *self.train_days)
-        if not self.train_days or not all(0 < days <= _MOST_DAYS for days in lengths):
-            raise ArgumentError(f"window lengths should be above 0 and at most {_MOST_DAYS:,} days")
-        if not WAIT_LEVELS[0] <= self.wait_level <= WAIT_LEVELS[1]:
-            raise ArgumentError("wait_level should be from {} to {}".format(*WAIT_LEVELS))
+        for each in fields(self):
+            given = getattr(self, each.name)
+            # Through numpy, any kind of number or sequence becomes a plain one.
+            plain = np.array(given, ndmin=int(each.name == "train_days")).tolist()
+            try:
+                object.__setattr__(self, each.name, msgspec.convert(plain, each.type, strict=False))
+            except msgspec.ValidationError as error:
+                raise ArgumentError(f"{each.name} should be {_EXPECTED[each.name]}, found {given!r}") from error
 
     @property
     def training_days(self) -> list[float]:

@@ -7,13 +7,12 @@ if TYPE_CHECKING:
     from jobrisk.features.errors import JobriskError
     from jobrisk.features.labels import LabelPolicy
     from jobrisk.models.settings import Settings
-    from jobrisk.predictor.api import Predictor
+    from jobrisk.predictor.api import Predictor, job_features, write_report
     from jobrisk.predictor.auditing.summary import Audit, audit
-    from jobrisk.predictor.evaluation import Evaluation, evaluate
+    from jobrisk.predictor.evaluation.result import Evaluation, evaluate
     from jobrisk.predictor.readers.logs import read_jobs
-    from jobrisk.predictor.readers.request import read_request
-    from jobrisk.predictor.report.page import write_report
-    from jobrisk.predictor.synthetic import synthetic_site
+    from jobrisk.predictor.scripts.request import read_request
+    from jobrisk.predictor.synthetic.site import synthetic_site
 
 __all__ = [
     "Audit",
@@ -24,6 +23,7 @@ __all__ = [
     "Settings",
     "audit",
     "evaluate",
+    "job_features",
     "read_jobs",
     "read_request",
     "synthetic_site",
@@ -33,16 +33,17 @@ __all__ = [
 _HOMES = {
     "Audit": "predictor.auditing.summary",
     "audit": "predictor.auditing.summary",
-    "write_report": "predictor.report.page",
-    "Evaluation": "predictor.evaluation",
+    "write_report": "predictor.api",
+    "job_features": "predictor.api",
+    "Evaluation": "predictor.evaluation.result",
     "JobriskError": "features.errors",
     "LabelPolicy": "features.labels",
     "Predictor": "predictor.api",
     "Settings": "models.settings",
-    "evaluate": "predictor.evaluation",
+    "evaluate": "predictor.evaluation.result",
     "read_jobs": "predictor.readers.logs",
-    "read_request": "predictor.readers.request",
-    "synthetic_site": "predictor.synthetic",
+    "read_request": "predictor.scripts.request",
+    "synthetic_site": "predictor.synthetic.site",
 }
 
 

@@ -1,4 +1,4 @@
-"""A model store, from Python."""
+"""The Python door to jobrisk: a model store, the features of a log, and reports."""
 
 import logging
 import os
@@ -7,47 +7,55 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jobrisk.features.arrays import Bools
+from jobrisk.features.arrays import Bools, Floats
+from jobrisk.features.encoding import encode
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import complete, iso
-from jobrisk.features.timeline import Timeline
-from jobrisk.models.conformal import checkpoints
-from jobrisk.models.fitted import Fit
+from jobrisk.features.registry import HISTORY, QUEUE
+from jobrisk.features.schema import NEVER, complete, iso, timestamps
+from jobrisk.features.timeline import Timeline, times_at
 from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner, Track
-from jobrisk.models.schedule import FEWEST_OF_A_CLASS, FEWEST_OUTCOMES
 from jobrisk.models.settings import Settings
-from jobrisk.predictor import training
-from jobrisk.predictor.live import records as slurm
-from jobrisk.predictor.partitions import on_each_partition
-from jobrisk.predictor.pending import among_history, holds, is_pending
-from jobrisk.predictor.predictions import predictions
-from jobrisk.predictor.readers.logs import read_jobs, read_records, require_jobs
+from jobrisk.models.target import Fit
+from jobrisk.predictor.output.scores import COLUMNS
+from jobrisk.predictor.readers.logs import read_history, read_jobs, read_records, require_jobs
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
-from jobrisk.predictor.score_columns import COLUMNS
-from jobrisk.predictor.scoring import Scorer
-from jobrisk.predictor.store import cache
+from jobrisk.predictor.scoring.known_jobs import KnownJobs
+from jobrisk.predictor.scoring.partitions import on_each_partition
+from jobrisk.predictor.scoring.requests import Requests, is_pending, numbered
+from jobrisk.predictor.scoring.score import as_frame, score
+from jobrisk.predictor.slurm import records as slurm
+from jobrisk.predictor.store import cache, training
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.history import History
 from jobrisk.predictor.store.manifest import Manifest
-from jobrisk.predictor.training import Arrival
+from jobrisk.predictor.store.training import Arrival
+
+if TYPE_CHECKING:
+    from jobrisk.predictor.auditing.summary import Audit
+    from jobrisk.predictor.evaluation.result import Evaluation
 
 _log = logging.getLogger(__name__)
 
 
 class Predictor:
-    """Opens the model store in `folder`. Every call works on the store's newest state.
+    """A model store. Every call works on its newest state.
 
-    Bad input, and a store that is missing, damaged or untrusted, raise JobriskError.
+    Parameters
+    ----------
+    folder : a store that `train` made.
+
+    Raises
+    ------
+    JobriskError : from any method, for bad input, and for a store that is missing, damaged or untrusted.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -66,9 +74,15 @@ class Predictor:
         track: Track | None = None,
         **reading: Unpack[Reading],
     ) -> "Predictor":
-        """Make a store from a history, given as for `read_jobs`, and fit the current window.
+        """Make a store from a history, and fit the models of the current window.
 
-        The jobs of a store that is there already are kept, unless `replace` is true.
+        Parameters
+        ----------
+        logs, reading : as for `read_jobs`.
+        folder : where the store goes. The jobs of a store that is there already are kept.
+        settings : the method, labels and windows. The store keeps them.
+        replace : delete the jobs of an existing store instead.
+        track : wraps each long loop, for a progress bar.
         """
         store = Store(Path(folder))
         reading["timezone"] = timezone = zone_name(reading.get("timezone") or store.timezone())
@@ -97,7 +111,10 @@ class Predictor:
         track: Track | None = None,
         timezone: str | None = None,
     ) -> "Predictor":
-        """`train` on this machine's Slurm. If sacct fails part way, a new store keeps what was read until then."""
+        """`train` on what this machine's Slurm has recorded from `since` on. The other parameters are `train`'s.
+
+        If sacct fails part way, a new store keeps what was read until then, and JobriskError is raised.
+        """
         store, now, runner = Store(Path(folder)), int(time.time()), Runner(track)
         timezone, known = zone_name(timezone or store.timezone()), slurm.Known(History(store.folder), {})
         if not replace:
@@ -148,7 +165,17 @@ class Predictor:
         return self._store.read(lambda manifest: self._store.ages(manifest, now))
 
     def update(self, logs: Logs | None = None, *, track: Track | None = None, **reading: Unpack[Reading]) -> bool:
-        """Add records, and refit if a window is due or the model is stale. Returns whether it refitted."""
+        """Add records to the store, and refit if a window is due or the model is stale.
+
+        Parameters
+        ----------
+        logs, reading : as for `read_jobs`. They may overlap the stored history. Without logs, it only rebuilds.
+        track : wraps each long loop, for a progress bar.
+
+        Returns
+        -------
+        Whether it refitted. Either way, the store has been written.
+        """
         reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
         carried = self._store.carried()
         records = complete(pd.DataFrame()) if logs is None else read_records(logs, carried=carried, **reading)
@@ -166,15 +193,35 @@ class Predictor:
         only: Sequence[bool] | None = None,
         **reading: Unpack[Reading],
     ) -> pd.DataFrame:
-        """The outlook of each job that is pending at `now` (default: the clock), from what was known before it.
+        """Predict how the pending jobs will fare, from what was known before `now`.
 
-        `jobs` need only `user`. The result keeps a data frame's own index. Jobs that have started get no row;
-        they count as history for the others, as do those that `only` marks False.
+        Parameters
+        ----------
+        jobs : as for `read_jobs`. Only `user` is required. Jobs that have started get no row, but count as history.
+        now : the time of the score. Default: the clock.
+        only : for each row, whether to score it. The others count as history.
+        reading : as for `read_jobs`.
+
+        Returns
+        -------
+        A row for each pending job, with a data frame's own index. docs/commands.md lists the columns.
+
+        Examples
+        --------
+        A job that was submitted at 09:00 and started at 09:20 is scored with ``now="2026-01-31T09:10Z"``, even if
+        the store knows how it ended. With ``now="2026-01-31T09:30Z"`` it gets no row.
         """
-        given, pending, moment = self._read(jobs, now, only, reading)
-        return self._store.read(lambda manifest: self._score(manifest, given, pending, moment)).set_axis(
-            given.index[pending]
-        )
+        given, pending, as_of = self._read(jobs, now, only, reading)
+        if not pending.any():
+            return as_frame(dict.fromkeys(COLUMNS, ())).set_axis(given.index[:0])
+
+        def scored(manifest: Manifest) -> pd.DataFrame:
+            fit, known = self._fit_serving_at(manifest, as_of), self._known(manifest, given, pending, as_of)
+            return as_frame(score(fit, known, Requests.of_table(given[pending], as_of), as_of, Runner()))
+
+        scores = self._store.read(scored).set_axis(given.index[pending])
+        pa.default_memory_pool().release_unused()
+        return scores
 
     def compare_partitions(
         self,
@@ -184,60 +231,107 @@ class Predictor:
         only: Sequence[bool] | None = None,
         **reading: Unpack[Reading],
     ) -> pd.DataFrame:
-        """One job's scores on each partition that has run jobs of its size for its account, soonest finish first."""
-        given, pending, moment = self._read(job, now, only, reading)
+        """Score one job on each partition that has run jobs of its size for its account.
+
+        It takes the parameters of `score`, and gives its columns with `partition` and `finish_s`, soonest first.
+        """
+        given, pending, as_of = self._read(job, now, only, reading)
         if pending.sum() != 1:
             raise ArgumentError(f"partitions are compared for one pending job, but there are {pending.sum():,}")
 
-        def compare(manifest: Manifest) -> pd.DataFrame:
-            history = self._store.history(manifest)
-            request = among_history(given, pending, history.context(given["user"], moment, moment), moment)[2]
-            places = on_each_partition(request, history, moment)
+        def compared(manifest: Manifest) -> pd.DataFrame:
+            known, request = self._known(manifest, given, pending, as_of), Requests.of_table(given[pending], as_of)
+            whole = known.imputed(request.table, known.batches(request.table["user"]), with_account=True)
+            places = on_each_partition(whole.to_pandas(), self._store.history(manifest), as_of)
             if places.empty:
                 raise JobriskError("no partition has run a job of this size for this account")
-            places["reason"] = holds(given[pending])[0]
-            everything = pd.concat([places, complete(given[~pending])], ignore_index=True)
-            scores = self._score(manifest, everything, everything.index < len(places), moment)
-            scores["partition"], scores["finish_s"] = places["partition"], scores["wait_bound_s"] + scores["runtime_s"]
+            requests = Requests(Requests.of_table(places, as_of).table, request.holds * len(places))
+            scores = as_frame(score(self._fit_serving_at(manifest, as_of), known, requests, as_of, Runner()))
+            after = list(scores.columns).index("as_of")
+            scores.insert(after, "partition", places["partition"])
+            scores.insert(after + 1, "finish_s", scores["wait_bound_s"] + scores["runtime_s"])
             return scores.sort_values("finish_s", kind="stable", ignore_index=True)
 
-        return self._store.read(compare)
+        return self._store.read(compared)
 
     def _read(
         self, jobs: Logs, now: str | datetime | None, only: Sequence[bool] | None, reading: Reading
     ) -> tuple[pd.DataFrame, Bools, int]:
         reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
-        moment = int(time.time()) if now is None else read_moment(now, timezone, "now")
+        as_of = int(time.time()) if now is None else read_moment(now, timezone, "now")
         given = read_jobs(jobs, history=False, **reading)
-        pending = is_pending(given, moment)
+        pending = is_pending(given, as_of)
         if only is not None:
             pending &= np.array(only, dtype=bool)
         elif not pending.all():
-            _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(moment)}: not scored.")
-        return given, pending, moment
+            _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(as_of)}: not scored.")
+        return given.assign(job_id=numbered(given)), pending, as_of
 
-    def _score(self, manifest: Manifest, given: pd.DataFrame, pending: Bools, now: int) -> pd.DataFrame:
-        settings, users = manifest.settings, sorted(given["user"][pending].unique())
-        fit = self._fit_serving_at(manifest, now)
-        _say_if_rates_serve(fit.record)
-        history = self._store.history(manifest).context(users, int(checkpoints(np.array(now))), now)
-        jobs, rows, asked = among_history(given, pending, history, now)
-        if not len(rows):
-            return predictions(asked, dict.fromkeys(COLUMNS, ()))
-        clusters = cache.load_clusters(self._store.folder, manifest, users)
-        queue = Queue(Timeline.of(jobs, settings.policy, settings.clustering, clusters))
-        scorer = Scorer(fit.models, queue, pa.table(jobs[["name", "workdir"]]))
-        return predictions(asked, scorer.score_many(rows, now, asked, holds(given[pending])))
+    def _known(self, manifest: Manifest, given: pd.DataFrame, pending: Bools, now: int) -> KnownJobs:
+        users, others = sorted(given["user"][pending].unique()), complete(given[~pending]).dropna(subset="submit")
+        # Other users' jobs feed only the site's totals, so their text need not be clustered.
+        others = others.assign(**{text: others[text].where(others["user"].isin(users)) for text in ("name", "workdir")})
+        encoder = cache.load_encoder(self._store.folder, manifest, users)
+        return KnownJobs(self._store.history(manifest), encoder, now, others)
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
         if self._loaded is None or self._loaded[0] != manifest.model_file:
             self._loaded = manifest.model_file, cache.load_fit(self._store.folder, manifest)
-        if self._loaded[1].record.start <= now:
-            return self._loaded[1]
-        _log.warning(f"The stored model has seen outcomes after {iso(now)}, so one is fitted for that moment.")
-        start = max((window.start for window in manifest.schedule if window.start <= now), default=now)
-        clusters = cache.load_clusters(self._store.folder, manifest)
-        return training.fit_at(self._store.history(manifest), clusters, start, manifest.settings, Runner())
+        fit = self._loaded[1]
+        if fit.record.start > now:
+            _log.warning(f"The stored model has seen outcomes after {iso(now)}, so one is fitted for that time.")
+            start = max((window.start for window in manifest.schedule if window.start <= now), default=now)
+            encoder = cache.load_encoder(self._store.folder, manifest)
+            fit = training.fit_at(self._store.history(manifest), encoder, start, manifest.settings, Runner())
+        _say_if_rates_serve(fit.record)
+        return fit
+
+
+def job_features(
+    logs: Logs, at: Literal["submit", "start"] = "submit", settings: Settings | None = None, **reading: Unpack[Reading]
+) -> pd.DataFrame:
+    """Every job's features, from only what had happened before its submission or its start.
+
+    Parameters
+    ----------
+    logs, reading : as for `read_jobs`.
+    at : when each job is seen. At "start", a job that never started has no features.
+    settings : its `policy` and `clustering` apply.
+
+    Returns
+    -------
+    A row for each row of `read_jobs(logs)`, with the same index. It has `job_id`, `cluster`, `submit` and `as_of`, and
+    then the columns of docs/features.md. It holds nothing of the job's own outcome.
+
+    Examples
+    --------
+    Job A fails at 09:06. The same user's job B is submitted at 09:00 and starts at 09:30. B's `user.last_outcome`
+    is missing at "submit", and 1 at "start".
+    """
+    jobs, settings = complete(read_history(logs, **reading)), settings or Settings()
+    timeline = Timeline(encode(jobs, settings.policy, settings.clustering))
+    as_of = times_at(timeline, at)
+    rows, columns = np.flatnonzero(as_of < NEVER), dict[str, Floats]()
+    for features in (HISTORY, QUEUE):
+        frame = features.of_rows(timeline, rows, as_of[rows], Runner().each)
+        columns |= {name: frame.column(name) for name in features.columns}
+    keys = jobs[["job_id", "cluster", "submit"]].assign(as_of=timestamps(as_of))
+    return keys.join(pd.DataFrame(columns, rows))
+
+
+def write_report(result: "Audit | Evaluation", path: str | os.PathLike[str]) -> None:
+    """Write what `audit` or `evaluate` gave as one HTML file, which only its owner can read."""
+    # Imported here, so that scoring does not wait for the charts, nor an audit for the learning libraries.
+    from jobrisk.predictor.auditing.report import audit_document
+    from jobrisk.predictor.auditing.summary import Audit
+    from jobrisk.predictor.output.html import write_html
+
+    if isinstance(result, Audit):
+        write_html(audit_document(result), Path(path))
+    else:
+        from jobrisk.predictor.evaluation.report import evaluation_document
+
+        write_html(evaluation_document(result), Path(path))
 
 
 def _known_of_slurm(store: Store) -> slurm.Known:
@@ -251,9 +345,5 @@ def _past_moment(since: str | datetime, timezone: str, now: int) -> int:
 
 
 def _say_if_rates_serve(record: FitRecord) -> None:
-    if not record.candidates:
-        _log.warning(
-            f"Too little history for a model, so scores are smoothed failure rates. It needs {FEWEST_OUTCOMES} "
-            f"finished jobs, with {FEWEST_OF_A_CLASS} failures and {FEWEST_OF_A_CLASS} successes; "
-            f"the current window began with {record.outcomes:,}, of which {record.failures:,} failed."
-        )
+    if record.thin_history_note:
+        _log.warning(record.thin_history_note)

@@ -29,7 +29,7 @@ def store(trained_once, tmp_path):
 def jobrisk(tmp_path, monkeypatch):
     """Runs the command in tmp_path. An exception that would be a traceback fails the test."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jobrisk.predictor.cli.cap_libraries", lambda count: None)
+    monkeypatch.setattr("jobrisk.predictor.cli.set_up_process", lambda count: None)
 
     def run(*arguments, status=0, stdin=None):
         result = CliRunner().invoke(main, list(map(str, arguments)), stdin, catch_exceptions=False)

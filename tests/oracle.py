@@ -5,17 +5,19 @@ from types import SimpleNamespace
 
 import pandas as pd
 
-from jobrisk.features import questions
-from jobrisk.features.neighbour_features import VIEWS
-from jobrisk.features.table import DAY, HOUR
+from jobrisk.features import timeline as limits
+from jobrisk.features.encoding import GROUPS
+from jobrisk.features.neighbours import VIEWS
+from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.task_ranges import task_count
 
 NAN = math.nan
 SHARED = ("partition", "site")
-CLOSE = ("user", "application", "name", "dir", "request")
+KINDS = {"timeout": "TIMEOUT", "out_of_memory": "OUT_OF_MEMORY", "node_fail": "NODE_FAIL", "error": "FAILED"}
 SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
 
 
-def plain_jobs(table, groups):
+def plain_jobs(table, arrays):
     jobs = []
     for row, values in enumerate(table.to_dict("records")):
         job = SimpleNamespace(**{name: NAN if pd.isna(value) else value for name, value in values.items()})
@@ -27,7 +29,7 @@ def plain_jobs(table, groups):
         job.labelled = job.failed or job.succeeded
         job.outcome = float(job.failed) if job.labelled else 0.5
         job.runtime = log(job.end - job.start) if ran else NAN
-        job.groups = {kind: int(hashes[row]) for kind, hashes in groups.items()}
+        job.groups = {kind: int(arrays.group(kind)[row]) for kind in GROUPS if kind != "cluster"}
         jobs.append(job)
     for job in jobs:
         same = [other for other in jobs if other.groups["application"] == job.groups["application"]]
@@ -74,125 +76,107 @@ def after_last(jobs, field):
 def floors(jobs, job, now):
     site = in_time(jobs, "end", until=now)
     own = [other for other in site if other.user == job.user]
-    user_floor = site[-1].end - questions.USER_LOOKBACK_S if site else 0
-    if len(own) >= questions.USER_LOOKBACK_JOBS:
-        user_floor = max(user_floor, own[-questions.USER_LOOKBACK_JOBS].end)
-    return user_floor, site[-questions.SITE_LOOKBACK_JOBS].end if len(site) >= questions.SITE_LOOKBACK_JOBS else 0
+    user_floor = site[-1].end - limits.USER_LOOKBACK_S if site else 0
+    if len(own) >= limits.USER_LOOKBACK_JOBS:
+        user_floor = max(user_floor, own[-limits.USER_LOOKBACK_JOBS].end)
+    return user_floor, site[-limits.SITE_LOOKBACK_JOBS].end if len(site) >= limits.SITE_LOOKBACK_JOBS else 0
+
+
+def of_request(job, now):
+    found = {name: log(getattr(job, name)) for name in SIZES}
+    return found | {"gpus": log(job.gpus) if job.gpus > 0 else 0, "waited": log(now - job.submit)}
 
 
 def features(jobs, job, now):
-    """Leaves out the features of groups that the job does not have."""
-    found = {name: log(getattr(job, name)) for name in SIZES}
-    found["gpus"] = 0.0 if math.isnan(found["gpus"]) else found["gpus"]
+    """Each measure for every group that the job has, whether or not the registry declares it for that group."""
+    found = of_request(job, now)
     found["mem_per_cpu"] = log(job.mem_mb) - log(job.cpus)
     found["in_array"] = float(isinstance(job.array_id, str))
     found["hour"] = job.submit % DAY / HOUR
-    found["waited"] = log(now - job.submit)
     user_floor, site_floor = floors(jobs, job, now)
     found["user.unfinished_at_submit"] = job.unfinished if job.submit >= user_floor else NAN
     found["application.outcome_at_submit"] = job.last_outcome if job.submit >= user_floor else NAN
     found |= {f"similar.{name}": value for name, value in from_neighbours(jobs, job, now, user_floor).items()}
+    ended = {}
     for kind, group in job.groups.items():
         if group:
             like = [other for other in jobs if other.groups[kind] == group]
             floor = site_floor if kind in SHARED else user_floor
-            values = from_ends(kind, in_time(like, "end", floor, now), job, now)
-            if kind in ("user", "application"):
-                values |= from_habits(in_time(like, "end", floor, now) if job.submit >= floor else [], job)
-            if kind in CLOSE:
-                values |= from_submissions(kind, in_time(like, "submit", floor, now), job, now)
-                values |= from_starts(in_time(like, "start", floor, now), job, now)
+            ended[kind] = in_time(like, "end", floor, now)
+            values = from_ends(ended[kind], job, now) | from_starts(in_time(like, "start", floor, now), now)
+            values |= from_submissions(in_time(like, "submit", floor, job.submit), job, now)
             found |= {f"{kind}.{name}": value for name, value in values.items()}
+    for kind in ("user", "application"):
+        in_sight = ended[kind] if job.submit >= user_floor else []
+        found |= {f"{kind}_by_{name}": value for name, value in from_context(in_sight, job).items()}
+    risks = dict.fromkeys(KINDS, 0) | {"error": 0.1}
+    for kind in ("site", "user", "application"):
+        labelled = [other for other in ended[kind] if other.labelled]
+        for name, state in KINDS.items():
+            risks[name] = (sum(other.state == state for other in labelled) + 4 * risks[name]) / (len(labelled) + 4)
+            found[f"{kind}.smoothed_{name}_rate"] = risks[name]
+        found[f"{kind}.smoothed_fail_rate"] = sum(risks.values())
     return found
 
 
-def from_ends(kind, ended, job, now):
+def from_ends(ended, job, now):
     last, limit = newest(ended), log(job.time_limit_s)
     success, failure = (newest([other for other in ended if getattr(other, way)]) for way in ("succeeded", "failed"))
-    found = {"ended": log(len(ended)), "last_outcome": of(last, "outcome"), "since_end": log(now - of(last, "end"))}
-    for name, some in (("4", ended[-4:]), ("16", ended[-16:]), ("64", ended[-64:]), ("all", ended)):
-        found[f"fail_rate_{name}"] = fail_rate(some)
-    for name, some in (("8", ended[-8:]), ("all", ended)):
-        timeouts = sum(other.labelled and other.state == "TIMEOUT" for other in some)
-        found[f"timeout_rate_{name}"] = share(timeouts, sum(other.labelled for other in some))
-    if kind == "partition":
-        return {name: found[name] for name in ("ended", "fail_rate_all", "timeout_rate_all")}
-    if kind in ("user", "application", "site"):
-        for state in ("out_of_memory", "node_fail"):
-            found[f"{state}_rate_64"] = sum(other.failed and other.state == state.upper() for other in ended[-64:]) / 64
-        for name, since in (("5min", now - 300), ("hour", now - HOUR), ("waiting", job.submit)):
-            found[f"ended_{name}"] = log(len(in_time(ended, "end", since)))
-            found[f"fail_rate_{name}"] = fail_rate(in_time(ended, "end", since))
-    if kind in SHARED:
-        return found
     runtimes = [other.runtime for other in ended[-8:] if other.labelled]
-    typical = sum(int(runtime * 1_000) for runtime in runtimes) / 1_000 / len(runtimes) if runtimes else NAN
-    found |= {
-        "failures_in_a_row": log(sum(other.failed for other in after_last(ended, "succeeded"))),
-        "jobs_since_failure": log(len(after_last(ended, "failed"))),
+    last_two = [other.end - other.start for other in ended if other.start < math.inf][-2:]
+    timeouts = sum(other.labelled and other.state == "TIMEOUT" for other in ended[-8:])
+    return {
+        "ended": log(len(ended)),
+        "last_outcome": of(last, "outcome"),
+        "fail_rate_4": fail_rate(ended[-4:]),
+        "fail_rate_16": fail_rate(ended[-16:]),
+        "fail_rate_all": fail_rate(ended),
+        "fail_rate_hour": fail_rate(in_time(ended, "end", now - HOUR)),
+        "timeout_rate_8": share(timeouts, sum(other.labelled for other in ended[-8:])),
+        "since_end": log(now - of(last, "end")),
         "since_success": log(now - of(success, "end")),
         "since_failure": log(now - of(failure, "end")),
+        "failures_in_a_row": log(sum(other.failed for other in after_last(ended, "succeeded"))),
+        "retry_fail_rate": fail_rate([other for other in ended if other.retry]),
+        "submitted_after_end": math.asinh(job.submit - of(last, "end")),
+        "last_exit_code": log(of(last, "exit_code")),
+        **{
+            f"{size}_vs_success": log(getattr(job, size)) - log(of(success, size))
+            for size in ("cpus", "mem_mb", "time_limit_s")
+        },
         "last_runtime": of(last, "runtime"),
+        "failure_runtime": of(failure, "runtime"),
+        "typical_runtime": sum(int(each * 1_000) for each in runtimes) / 1_000 / len(runtimes) if runtimes else NAN,
+        "last_two_runtime": log(mean(last_two)),
         "last_runtime_vs_limit": of(last, "runtime") - limit,
-        "typical_runtime": typical,
-        "typical_runtime_vs_limit": typical - limit,
         "success_runtime_vs_limit": of(success, "runtime") - limit,
     }
-    if kind in CLOSE:
-        found |= {
-            "fail_rate_2": fail_rate(ended[-2:]),
-            "cancel_rate_8": share(sum(not other.labelled for other in ended[-8:]), len(ended[-8:])),
-            "last_timed_out": float(last.labelled and last.state == "TIMEOUT") if last else NAN,
-            "last_exit_code": log(of(last, "exit_code")),
-            "failure_runtime": of(failure, "runtime"),
-            "submitted_after_end": math.asinh(job.submit - of(last, "end")),
-        }
-        for size in ("cpus", "mem_mb", "time_limit_s"):
-            found[f"{size}_vs_last"] = log(getattr(job, size)) - log(of(last, size))
-            found[f"{size}_vs_success"] = log(getattr(job, size)) - log(of(success, size))
-    if kind in ("user", "application"):
-        retries = [other for other in ended if other.retry and other.labelled]
-        found |= {"retries": log(len(retries)), "retry_fail_rate": fail_rate(retries)}
-    return found
 
 
-def from_submissions(kind, submitted, job, now):
-    earlier = in_time(submitted, "submit", until=job.submit)
+def mean(values):
+    return sum(values) / len(values) if values else NAN
+
+
+def from_submissions(earlier, job, now):
     previous = newest(earlier)
-    started, ended = of(previous, "start") < now, of(previous, "end") < now
-    found = {
+    return {
         "submit_gap": log(job.submit - of(previous, "submit")),
         "submit_gap_8": log(job.submit - earlier[-8].submit) if len(earlier) >= 8 else NAN,
-        "previous_stage": NAN if not previous else 2 if ended else 1 if started else 0,
-        "previous_outcome": previous.outcome if ended else NAN,
-        "previous_ran": log(min(previous.end, now) - previous.start) if started else NAN,
-        "submitted_hour": log(len(in_time(submitted, "submit", now - HOUR))),
-        "submitted_later": log(len(in_time(submitted, "submit", job.submit + 1))),
-        "pending": sum(other is not job and other.start >= now and other.end >= now for other in submitted[-8:]),
+        "previous_outcome": previous.outcome if of(previous, "end") < now else NAN,
+        "previous_ran": log(min(previous.end, now) - previous.start) if of(previous, "start") < now else NAN,
     }
-    for other in ("application", "name", "dir", "request") if kind == "user" else ():
-        known = previous and job.groups[other]
-        found[f"same_{other}"] = float(previous.groups[other] == job.groups[other]) if known else NAN
-    return found
 
 
-def from_starts(started, job, now):
-    running = [other for other in started[-8:] if other.end >= now]
-    longest = max((now - other.start for other in running), default=0)
-    found = {
-        "since_start": log(now - of(newest(started), "start")),
-        "running": len(running),
-        "longest_running": log(longest),
-        "longest_running_vs_limit": log(longest) - log(job.time_limit_s) if running else NAN,
-    }
-    for count in (1, 3, 8):
+def from_starts(started, now):
+    found = {"longest_running": log(max((now - other.start for other in started[-8:] if other.end >= now), default=0))}
+    for count in (3, 8):
         counted = [other for other in started[-count:] if other.end >= now or other.labelled]
         failed = [other for other in counted if other.end < now and other.failed]
         found[f"started_fail_rate_{count}"] = share(len(failed), len(counted))
     return found
 
 
-def from_habits(ended, job):
+def from_context(ended, job):
     steps = {
         "last_outcome": lambda other: other.last_outcome,
         "pace": lambda other: other.since_submit // 2,
@@ -202,13 +186,12 @@ def from_habits(ended, job):
     found = {}
     for name, step in steps.items():
         alike = [other for other in ended if step(other) == step(job) and other.end - other.submit <= 3 * DAY]
-        found[f"same_{name}_ended"] = log(len(alike))
         for count, some in (("3", alike[-3:]), ("16", alike[-16:]), ("all", alike)):
-            found[f"same_{name}_fail_rate_{count}"] = fail_rate(some) if alike else NAN
+            found[f"{name}.fail_rate_{count}"] = fail_rate(some) if alike else NAN
     return found
 
 
-def gaps(job, other, place, now, floor):
+def gaps(job, other, place, floor):
     def size(each, name):
         return -1 if math.isnan(getattr(each, name)) else log(getattr(each, name))
 
@@ -222,7 +205,6 @@ def gaps(job, other, place, now, floor):
         + sum(min(factor * abs(size(job, name) - size(other, name)), 1.5) for name, factor in sizes.items()),
         "place": log(place),
         "submitted": log(abs(job.submit - other.submit) / 60),
-        "started": log((now - other.start) / 60),
         "pace": 0.3 * apart("since_submit") + 0.2 * apart("since_end"),
         "backlog": apart("unfinished"),
         "last_outcome": apart("last_outcome"),
@@ -233,35 +215,96 @@ def from_neighbours(jobs, job, now, floor):
     near = []
     for kind, count in (("user", 40), ("application", 12), ("name", 4)):
         ended = in_time([other for other in jobs if other.groups[kind] == job.groups[kind] != 0], "end", floor, now)
-        near += [
-            (other, gaps(job, other, at, now, floor)) for at, other in enumerate(ended[::-1][:count]) if other.labelled
-        ]
+        near += [(other, gaps(job, other, at, floor)) for at, other in enumerate(ended[::-1][:count]) if other.labelled]
 
     def weights(factors):
         return [math.exp(-sum(factor * gap[name] for name, factor in factors.items())) for _, gap in near]
 
-    def mean(values, weights):
+    def weighted(values, weights):
         return (
             sum(value * weight for value, weight in zip(values, weights, strict=True)) / sum(weights) if near else NAN
         )
 
     found = {}
-    for view, factors in VIEWS.items():
+    for view, (_, factors) in VIEWS.items():
         found[f"{view}_support"] = math.log(sum(weights(factors)) + 1e-9)
-        found[f"{view}_fail_rate"] = mean([other.failed for other, _ in near], weights(factors))
-    for state in ("timeout", "out_of_memory", "node_fail"):
-        found[f"{state}_rate"] = mean([other.state == state.upper() for other, _ in near], weights(VIEWS["all"]))
+        found[f"{view}_fail_rate"] = weighted([other.failed for other, _ in near], weights(factors))
+    for state in ("timeout", "out_of_memory"):
+        found[f"{state}_rate"] = weighted([other.state == state.upper() for other, _ in near], weights(VIEWS["all"][1]))
 
-    limit, weight = log(job.time_limit_s), weights(VIEWS["all"] | {"request": 1.5})
+    limit, weight = log(job.time_limit_s), weights(VIEWS["all"][1] | {"request": 1.5})
     ran = [other.runtime for other, _ in near]
     if not math.isnan(limit):
         ran = [min(max(other.runtime, limit * (other.state == "TIMEOUT")), limit + 0.02) for other, _ in near]
-    accuracy = {guess: mean([math.exp(-abs(guess - runtime)) for runtime in ran], weight) for guess in sorted(ran)}
+    accuracy = {guess: weighted([math.exp(-abs(guess - runtime)) for runtime in ran], weight) for guess in sorted(ran)}
     found["likeliest_runtime"] = max(accuracy, key=accuracy.get, default=NAN)
     found["runtime_agreement"] = max(accuracy.values(), default=NAN)
-    found["near_limit_rate"] = NAN if math.isnan(limit) else mean([runtime >= limit - 0.3 for runtime in ran], weight)
+    found["near_limit_rate"] = (
+        NAN if math.isnan(limit) else weighted([runtime >= limit - 0.3 for runtime in ran], weight)
+    )
     for name, level in (("short", 0.15), ("middle", 0.49), ("long", 0.85)):
-        reached = (each for each in sorted(ran) if mean([runtime <= each for runtime in ran], weight) >= level)
+        reached = (each for each in sorted(ran) if weighted([runtime <= each for runtime in ran], weight) >= level)
         found[f"{name}_runtime"] = next(reached, NAN)
         found[f"{name}_runtime_vs_limit"] = found[f"{name}_runtime"] - limit
+    return found
+
+
+def queue_features(jobs, job, now):
+    def cpus(each):
+        return 1 if math.isnan(each.cpus) else each.cpus
+
+    def minutes(each):
+        return 0 if math.isnan(each.time_limit_s) else each.time_limit_s // 60
+
+    def size_class(size):
+        return next(power for power in range(99) if size < 4 ** (power + 1))
+
+    keys = {
+        "cluster": lambda each: str(each.cluster),
+        "partition": lambda each: (str(each.cluster), str(each.partition)),
+        "size": lambda each: (keys["partition"](each), size_class(cpus(each))),
+        "limit": lambda each: (keys["partition"](each), size_class(minutes(each))),
+        "user": lambda each: (str(each.cluster), each.user),
+        "request": lambda each: (keys["partition"](each), each.groups["request"]),
+    }
+    for each in jobs:
+        each.left, each.tasks = min(each.start, each.end, each.submit + 30 * DAY), task_count(each.job_id)
+        each.stop = min(each.end, each.start + 30 * DAY) if each.start < math.inf else math.inf
+    ended = in_time(jobs, "end", until=now)
+    floor = ended[-limits.QUEUE_LOOKBACK_JOBS].end if len(ended) >= limits.QUEUE_LOOKBACK_JOBS else 0
+    found = of_request(job, now) | {"work": log(job.cpus) + log(job.time_limit_s), "hour_now": now % DAY / HOUR}
+    found["weekday_now"] = pd.Timestamp(now, unit="s").day_of_week + now % DAY / DAY
+    for kind, key in keys.items():
+        like = [each for each in jobs if key(each) == key(job)]
+        pending = [each for each in like if each.submit < now <= each.left]
+        running = [each for each in like if each.start < now <= each.stop]
+        started, previous = in_time(like, "start", floor, now), newest(in_time(like, "submit", floor, now))
+        waits = [each.start - each.submit for each in started]
+        tasks, busy = sum(each.tasks for each in pending), sum(each.tasks * cpus(each) for each in running)
+        wanted = sum(each.tasks * cpus(each) for each in pending)
+        work = sum(each.tasks * cpus(each) * minutes(each) for each in pending)
+        left = sum(each.tasks * cpus(each) * (each.start // 60 + minutes(each) - now // 60) for each in running)
+        values = {
+            "pending_jobs": log(tasks),
+            "pending_cpus": log(wanted),
+            "pending_work": log(work),
+            "pending_age": log(mean([now - each.submit for each in pending] or [0])),
+            "running_jobs": log(sum(each.tasks for each in running)),
+            "running_cpus": log(busy),
+            "running_work": log(max(left, 0)),
+            "last_wait": log(mean(waits[-1:])),
+            "since_start": log(now - of(newest(started), "start")),
+            "days_of_backlog": log(tasks) - log(len(in_time(started, "start", now - DAY))),
+            "overdue": math.asinh(now - job.submit - mean(waits[-64:])),
+            "pending_runtime": log(
+                wanted * mean([each.stop - each.start for each in in_time(like, "stop", floor, now)[-16:]])
+            ),
+            "since_submit": log(now - of(previous, "submit")),
+            "previous_wait": log(min(of(previous, "left"), now) - of(previous, "submit")),
+            "backlog_per_cpu": log(work / (busy + cpus(job))),
+        }
+        for count in (8, 64, 1_000):
+            values[f"mean_wait_{count}"] = log(mean(waits[-count:]))
+            values[f"usual_wait_{count}"] = mean([int(log(wait) * 1_000) / 1_000 for wait in waits[-count:]])
+        found |= {f"queue_{kind}.{name}": value for name, value in values.items()}
     return found

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import DAY, NEVER, complete, in_order, timestamps
+from jobrisk.features.encoding import encode
+from jobrisk.features.registry import HISTORY
+from jobrisk.features.schema import DAY, NEVER, complete, in_order, timestamps
 from jobrisk.features.timeline import Timeline
 from jobrisk.predictor import synthetic_site
 
@@ -28,11 +28,12 @@ def ordered(jobs):
 
 
 def timeline_of(jobs, clustering="fuzzy"):
-    return Timeline.of(ordered(jobs), LabelPolicy(), clustering)
+    return Timeline(encode(ordered(jobs), clustering=clustering))
 
 
-def queue_of(jobs):
-    return Queue(timeline_of(jobs))
+def features_of(timeline, rows, as_of, features=HISTORY):
+    frame = features.of_rows(timeline, np.array(rows), np.array(as_of))
+    return pd.DataFrame(frame.matrix, columns=list(features.columns))
 
 
 def messy_site(seed, jobs=250):

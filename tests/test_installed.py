@@ -47,7 +47,7 @@ def test_the_wheel_holds_the_product_alone(installed):
 def test_demo_and_hooks(installed, tmp_path):
     shell(installed, "jobrisk demo --jobs 600 --keep demo; jobrisk hooks hooks", tmp_path)
     assert len(list(tmp_path.glob("demo/*.html"))) == 2
-    assert len([*tmp_path.glob("hooks/*")]) == len([*(ROOT / "predictor/hooks/files").glob("*.*")])
+    assert len([*tmp_path.glob("hooks/*")]) == len([*(ROOT / "predictor/slurm/hook_files").glob("*.*")])
     assert os.access(tmp_path / "hooks/jobrisk-node-check.sh", os.X_OK)
 
 

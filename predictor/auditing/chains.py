@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Ints
-from jobrisk.features.circumstances import LEAD_UP_S
 from jobrisk.features.labels import KINDS
-from jobrisk.features.table import NEVER, iso
+from jobrisk.features.schema import NEVER, iso
+from jobrisk.features.timeline import CONTEXT_S
 from jobrisk.predictor.auditing.costs import COSTS, amounts, costliest
 from jobrisk.predictor.auditing.runs import Log
 
@@ -38,7 +38,7 @@ def follow(log: Log) -> pd.DataFrame:
         ~failed[last] & same_text,
         ~failed[last],
         (tries > 0) | np.isin(places, follower),
-        runs["end"].to_numpy() + LEAD_UP_S < log.every["submit"].max(),
+        runs["end"].to_numpy() + CONTEXT_S < log.every["submit"].max(),
     ]
     successes = (~runs["failed"]).groupby(runs["application"]).cumsum().to_numpy()
     loop, left = _to_the_end(np.where(successes[follower] == successes, follower, -1))
@@ -56,7 +56,7 @@ def _resubmissions(runs: pd.DataFrame, group: str) -> Ints:
     first = np.searchsorted(codes[order] * NEVER + submit[order], codes[failures] * NEVER + end[failures], "right")
     place = first + pd.Series(first).groupby(first).cumcount().to_numpy()
     partner = order[np.minimum(place, len(order) - 1)]
-    soon = (place < len(order)) & (codes[partner] == codes[failures]) & (submit[partner] <= end[failures] + LEAD_UP_S)
+    soon = (place < len(order)) & (codes[partner] == codes[failures]) & (submit[partner] <= end[failures] + CONTEXT_S)
     found = np.full(len(runs), -1)
     found[failures[soon]] = partner[soon]
     return found

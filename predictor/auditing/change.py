@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.table import NEVER, iso
+from jobrisk.features.schema import NEVER, iso
 from jobrisk.predictor.auditing.runs import Log, UnsupportedError
 
 _MOST_PARTITIONS = 15

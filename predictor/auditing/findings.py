@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from jobrisk.predictor.wording import counted, percent
+from jobrisk.predictor.output.wording import counted, percent
 
 MOST_FINDINGS = 6
 NOTABLE_SHARE = 0.1

@@ -5,7 +5,7 @@ import pandas as pd
 
 from jobrisk.features.arrays import Bools
 from jobrisk.features.labels import KINDS
-from jobrisk.features.table import iso
+from jobrisk.features.schema import iso
 from jobrisk.predictor.auditing.costs import COSTS, amounts
 from jobrisk.predictor.auditing.runs import Log, chance_of_so_many
 

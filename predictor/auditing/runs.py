@@ -7,11 +7,12 @@ import pandas as pd
 from scipy.special import betainc
 
 from jobrisk.features.arrays import Floats, Ints, combined
-from jobrisk.features.job_arrays import JobArrays
+from jobrisk.features.clustering import Clusters
+from jobrisk.features.encoding import Encoder
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.table import HOUR, NEVER
-from jobrisk.predictor.pseudonyms import anonymized
-from jobrisk.predictor.wording import clock, counted, glob
+from jobrisk.features.schema import HOUR, numbers
+from jobrisk.predictor.output.pseudonyms import anonymized
+from jobrisk.predictor.output.wording import clock, counted, glob
 
 CAPACITIES = ("nodes", "gpus", "mem_mb")
 """What a machine can run out of, besides CPUs."""
@@ -32,25 +33,18 @@ class Log:
 
     @classmethod
     def of(cls, jobs: pd.DataFrame, policy: LabelPolicy, *, anonymize: bool) -> "Log":
-        arrays = JobArrays.of(jobs, policy, "fuzzy", None)
-        groups, columns = arrays.groups, arrays.columns
-        hours = (
-            np.where(np.maximum(columns["start"], columns["end"]) < NEVER, columns["end"] - columns["start"], 0) / HOUR
-        )
-        hashes = {name: groups[name] for name in ("user", "application", "request")}
-        hashes |= {
-            "cluster": columns["cluster"],
-            "same_text": combined(groups["application"], groups["name"], groups["dir"]),
-        }
-        cpus = np.fmax(columns["cpus"], 1)
+        arrays = Encoder(policy, "fuzzy", Clusters()).jobs(jobs)
+        hours, cpus = np.nan_to_num(arrays.runtime) / HOUR, np.fmax(arrays.size("cpus"), 1)
+        hashes = {name: arrays.group(name) for name in ("user", "application", "request", "cluster")}
+        hashes["same_text"] = combined(*map(arrays.group, ("application", "name", "dir")))
         every = pd.DataFrame(
             {name: pd.factorize(values)[0] for name, values in hashes.items()}
-            | {name: columns[name] for name in ("submit", "start", "end", "kind", "exit_code", *CAPACITIES)}
-            | {"failed": columns["label"] == 1, "cpus": cpus, "core_hours": cpus * hours}
-            | {"gpu_hours": np.fmax(columns["gpus"], 0) * hours}
+            | {"submit": arrays.submit, "start": arrays.start, "end": arrays.end, "kind": arrays.kind}
+            | {name: numbers(jobs[name]) for name in ("exit_code", *CAPACITIES)}
+            | {"failed": arrays.label == 1, "cpus": cpus, "core_hours": cpus * hours}
+            | {"gpu_hours": arrays.size("gpus") * hours}
         )
-        shown = anonymized(jobs, groups) if anonymize else jobs
-        return cls(shown, every, every[~np.isnan(columns["label"])])
+        return cls(anonymized(jobs, arrays) if anonymize else jobs, every, every[~np.isnan(arrays.label)])
 
     def require(self, *fields: str) -> None:
         if missing := [name for name in fields if self.jobs[name].isna().all()]:

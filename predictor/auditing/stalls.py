@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.queue_features import LOST_AFTER_S
-from jobrisk.features.table import DAY, HOUR, NEVER, iso
+from jobrisk.features.schema import DAY, HOUR, NEVER, iso
+from jobrisk.features.timeline import LOST_AFTER_S
 from jobrisk.predictor.auditing.runs import CAPACITIES, Log
 
 STEP_S = 600

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import KINDS, LabelPolicy
-from jobrisk.features.table import complete, iso
+from jobrisk.features.schema import complete, iso
 from jobrisk.predictor.auditing import chains, costs
 from jobrisk.predictor.auditing.change import before_and_after
 from jobrisk.predictor.auditing.findings import Finding, findings
@@ -19,11 +19,11 @@ from jobrisk.predictor.auditing.incidents import incidents
 from jobrisk.predictor.auditing.nodes import Nodes
 from jobrisk.predictor.auditing.runs import Log, UnsupportedError
 from jobrisk.predictor.auditing.stalls import stalls
+from jobrisk.predictor.output.tables import records
 from jobrisk.predictor.readers.logs import read_history
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment
-from jobrisk.predictor.writers import records
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,15 @@ def audit(
     anonymize: bool = False,
     **reading: Unpack[Reading],
 ) -> Audit:
-    """How and why a log's jobs failed. It needs no model."""
+    """Find how and why a log's jobs failed, and what that cost. It needs no model.
+
+    Parameters
+    ----------
+    logs, reading : as for `read_jobs`.
+    policy : which states are failures and successes.
+    compare_at : also compare the jobs that started before this time with those that started later.
+    anonymize : replace users, accounts, names and paths.
+    """
     policy = policy or LabelPolicy()
     moment = None if compare_at is None else read_moment(compare_at, reading.get("timezone"), "compare-at")
     log = Log.of(complete(read_history(logs, **reading)), policy, anonymize=anonymize)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.threads import cap_libraries
+from jobrisk.features.threads import set_up_process
 from jobrisk.predictor.cli.audit import audit
 from jobrisk.predictor.cli.convert import convert
 from jobrisk.predictor.cli.demo import demo
@@ -15,7 +15,7 @@ from jobrisk.predictor.cli.evaluate import evaluate
 from jobrisk.predictor.cli.score import score
 from jobrisk.predictor.cli.serve import hooks, serve
 from jobrisk.predictor.cli.train import train, update
-from jobrisk.predictor.safe_text import for_terminal
+from jobrisk.predictor.output.wording import for_terminal
 
 
 class _Stderr(logging.Handler):
@@ -31,7 +31,7 @@ class _Commands(click.Group):
             type=click.IntRange(min=1),
             metavar="N",
             expose_value=False,
-            callback=lambda context, option, count: cap_libraries(count),
+            callback=lambda context, option, count: set_up_process(count),
             help="The most threads that work at once.  [default: the CPUs that it may use, at most 4]",
         )
         command.params.append(threads)

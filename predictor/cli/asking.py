@@ -1,4 +1,4 @@
-"""`score`'s question, put to a store or to a server. Either way the answer has the server's form."""
+"""`jobrisk score`'s jobs, put to a store or to a server. Either way the answer has the server's form."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ import click
 
 from jobrisk.features.task_ranges import ranges_in
 from jobrisk.predictor.readers.options import Reading
-from jobrisk.predictor.readers.script import read_script
+from jobrisk.predictor.scripts.directives import read_script
 from jobrisk.predictor.server.client import ask
 from jobrisk.predictor.server.limits import require_few_rows
 
@@ -22,12 +22,12 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Question:
+class ScoreOptions:
     file: str | None
     slurm: bool
     ids: list[str]
     script: Path | None
-    options: dict[str, str]
+    request: dict[str, str]
     now: str | None
     compare_partitions: bool
     reading: Reading
@@ -36,7 +36,7 @@ class Question:
         """Whether a job of Slurm's queue passes the filters."""
         asked = {"user": [user], "partition": str(partition).split(",")}
         if any(
-            not set(self.options[name].split(",")) & set(has) for name, has in asked.items() if name in self.options
+            not set(self.request[name].split(",")) & set(has) for name, has in asked.items() if name in self.request
         ):
             return False
         return not self.ids or any(_names(wanted, job_id) for wanted in self.ids)
@@ -48,73 +48,72 @@ def _names(wanted: str, job_id: str) -> bool:
     return wanted in (job_id, whole) or in_range
 
 
-def ask_store(folder: Path, question: Question) -> dict[str, Any]:
+def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
     from jobrisk.predictor.api import Predictor
-    from jobrisk.predictor.live.commands import squeue
-    from jobrisk.predictor.live.records import listed
+    from jobrisk.predictor.output.tables import records
     from jobrisk.predictor.readers.logs import read_jobs
-    from jobrisk.predictor.readers.request import read_request
     from jobrisk.predictor.readers.times import read_moment
-    from jobrisk.predictor.writers import records
+    from jobrisk.predictor.scripts.request import read_request
+    from jobrisk.predictor.slurm.commands import squeue
+    from jobrisk.predictor.slurm.records import listed
 
     predictor, only = Predictor(folder), None
     manifest = predictor.manifest
-    timezone = question.reading["timezone"] or manifest.timezone
-    if question.slurm:
+    timezone = chosen.reading["timezone"] or manifest.timezone
+    if chosen.slurm:
         given = listed(squeue())
-        only = list(map(question.wants, given["job_id"], given["user"], given["partition"]))
-    elif question.file is not None:
-        given = read_jobs(question.file, history=False, **question.reading | {"timezone": timezone})
+        only = list(map(chosen.wants, given["job_id"], given["user"], given["partition"]))
+    elif chosen.file is not None:
+        given = read_jobs(chosen.file, history=False, **chosen.reading | {"timezone": timezone})
     else:
-        given = read_request(question.script, question.options)
-    now = int(time.time()) if question.now is None else read_moment(question.now, timezone, "now")
-    if question.compare_partitions:
+        given = read_request(chosen.script, chosen.request)
+    now = int(time.time()) if chosen.now is None else read_moment(chosen.now, timezone, "now")
+    if chosen.compare_partitions:
         scores = predictor.compare_partitions(given, now=str(now), only=only, timezone=timezone)
     else:
         scores = predictor.score(given, now=str(now), only=only, timezone=timezone)
         given = given.loc[scores.index]
     about = given.filter(
-        ["array_id", "user", "name", "partition", *["workdir", "output", "error", "for_pbs"] * bool(question.script)]
+        ["array_id", "user", "name", "partition", *["workdir", "output", "error", "for_pbs"] * bool(chosen.script)]
     )
     ages = dict(zip(("model_age_s", "history_age_s"), predictor.ages(now), strict=True))
     return {"jobs": records(about), "scores": records(scores), "wait_level": manifest.settings.wait_level, **ages}
 
 
-def ask_server(socket: Path, question: Question) -> dict[str, Any]:
-    if question.now or ((question.slurm or question.file is not None) and question.compare_partitions):
+def ask_server(socket: Path, chosen: ScoreOptions) -> dict[str, Any]:
+    if chosen.now or ((chosen.slurm or chosen.file is not None) and chosen.compare_partitions):
         raise click.UsageError("--now, and comparing a listed job, need --model, not --socket")
-    if question.slurm:
-        from jobrisk.predictor.live.commands import squeue
+    if chosen.slurm:
+        from jobrisk.predictor.slurm.commands import squeue
 
-        whose = question.options.get("user", os.geteuid())
-        answer = _ask_about_rows(socket, squeue("--states=PENDING", *[f"--user={whose}"] * (whose != 0)))
+        whose = chosen.request.get("user", os.geteuid())
+        answer = _ask(socket, "/queue", squeue("--states=PENDING", *[f"--user={whose}"] * (whose != 0)))
         pairs = zip(answer["jobs"], answer["scores"], strict=True)
-        wanted = [question.wants(score["job_id"], job["user"], job["partition"]) for job, score in pairs]
+        wanted = [chosen.wants(score["job_id"], job["user"], job["partition"]) for job, score in pairs]
         return answer | {name: list(compress(answer[name], wanted)) for name in ("jobs", "scores")}
-    if question.file is not None:
+    if chosen.file is not None:
         # The file is read here, as for a store, so that it may have any form and gets the same messages.
+        from jobrisk.predictor.output.tables import records
         from jobrisk.predictor.readers.logs import read_jobs
-        from jobrisk.predictor.writers import records
 
-        timezone = question.reading["timezone"] or ask(socket, "/health")["timezone"]
-        given = read_jobs(question.file, history=False, **question.reading | {"timezone": timezone})
+        timezone = chosen.reading["timezone"] or ask(socket, "/health")["timezone"]
+        given = read_jobs(chosen.file, history=False, **chosen.reading | {"timezone": timezone})
         require_few_rows(len(given))
-        return _ask_about_rows(socket, [list(given.columns), *(list(job.values()) for job in records(given))])
-    body: dict[str, Any] = {"options": question.options, "cwd": str(Path.cwd())}
-    if question.script:
+        return _ask(socket, "/queue", [list(given.columns), *(list(job.values()) for job in records(given))])
+    body: dict[str, Any] = {"options": chosen.request, "cwd": str(Path.cwd())}
+    if chosen.script:
         # Only directives leave this process. Of a command, it matters only that it is there.
         lines = [
             line if line.startswith(("#SBATCH", "#SLURM", "#PBS", "#BSUB")) else line.lstrip()[:1]
-            for _, line in read_script(question.script)
+            for _, line in read_script(chosen.script)
         ]
         environment = {name: value for name, value in os.environ.items() if name.startswith("SBATCH_")}
-        body |= {"script_name": question.script.name, "script": "\n".join(lines), "environment": environment}
-    return ask(socket, "/score", json.dumps(body | {"compare_partitions": question.compare_partitions}).encode())
+        body |= {"script_name": chosen.script.name, "script": "\n".join(lines), "environment": environment}
+    return _ask(socket, "/score", body | {"compare_partitions": chosen.compare_partitions})
 
 
-def _ask_about_rows(socket: Path, rows: list[list[Any]]) -> dict[str, Any]:
-    """The first row is the header."""
-    answer = ask(socket, "/queue", json.dumps(rows, separators=(",", ":")).encode())
+def _ask(socket: Path, route: str, body: object) -> dict[str, Any]:
+    answer = ask(socket, route, json.dumps(body, separators=(",", ":")).encode())
     for note in answer["notes"]:
         _log.warning(note)
     return answer

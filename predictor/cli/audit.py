@@ -33,17 +33,17 @@ def audit(
 
     from jobrisk.predictor.auditing import summary
     from jobrisk.predictor.auditing.findings import Finding
-    from jobrisk.predictor.cli.document_view import show_document
-    from jobrisk.predictor.cli.terminal import progress
-    from jobrisk.predictor.report.of_audit import audit_document
-    from jobrisk.predictor.writers import write_csv
+    from jobrisk.predictor.auditing.report import audit_document
+    from jobrisk.predictor.output.document import show_document
+    from jobrisk.predictor.output.tables import write_csv
+    from jobrisk.predictor.output.terminal import progress
 
     with progress("Auditing"):
         result = summary.audit(
             logs, options.settings_from(labels).policy, compare_at=compare_at, anonymize=anonymize, **reading
         )
     if report:
-        from jobrisk.predictor.report.page import write_report
+        from jobrisk.predictor.api import write_report
 
         write_report(result, report)
     if output_format == "json":

@@ -19,9 +19,9 @@ def convert(logs: tuple[str, ...], output: Path, reading: Reading) -> None:
     """
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise click.BadParameter("the name should end in .csv, .csv.gz or .parquet", param_hint="--output")
-    from jobrisk.predictor.cli.terminal import progress
+    from jobrisk.predictor.output.tables import write_table
+    from jobrisk.predictor.output.terminal import progress
     from jobrisk.predictor.readers.logs import read_history
-    from jobrisk.predictor.writers import write_table
 
     with progress("Converting"):
         write_table(read_history(logs, **reading), output)

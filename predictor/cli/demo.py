@@ -19,14 +19,14 @@ def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> Non
     """Train, score, evaluate and audit on a made-up cluster."""
     import tempfile
 
-    from jobrisk.features.table import AT_SUBMISSION, as_of, iso, seconds
+    from jobrisk.features.schema import AT_SUBMISSION, as_of, iso, seconds
     from jobrisk.predictor.cli.audit import audit
     from jobrisk.predictor.cli.evaluate import evaluate
     from jobrisk.predictor.cli.score import score
     from jobrisk.predictor.cli.train import train
-    from jobrisk.predictor.synthetic import synthetic_site
-    from jobrisk.predictor.synthetic_faults import with_site_faults
-    from jobrisk.predictor.writers import write_table
+    from jobrisk.predictor.output.tables import write_table
+    from jobrisk.predictor.synthetic.faults import with_site_faults
+    from jobrisk.predictor.synthetic.site import synthetic_site
 
     if keep:
         try:

@@ -35,11 +35,11 @@ def evaluate(
     **settings: Any,
 ) -> None:
     """Replay a history, and compare the model with simple rules."""
-    from jobrisk.predictor import evaluation
-    from jobrisk.predictor.cli.document_view import show_document
-    from jobrisk.predictor.cli.terminal import progress
-    from jobrisk.predictor.report.of_evaluation import evaluation_document
-    from jobrisk.predictor.writers import write_table
+    from jobrisk.predictor.evaluation import result as evaluation
+    from jobrisk.predictor.evaluation.report import evaluation_document
+    from jobrisk.predictor.output.document import show_document
+    from jobrisk.predictor.output.tables import write_table
+    from jobrisk.predictor.output.terminal import progress
 
     with progress("Evaluating") as track:
         result = evaluation.evaluate(
@@ -56,7 +56,7 @@ def evaluate(
     if predictions:
         write_table(result.predictions, predictions)
     if report:
-        from jobrisk.predictor.report.page import write_report
+        from jobrisk.predictor.api import write_report
 
         write_report(result, report)
     if output_format == "json":

@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from jobrisk.predictor.cli import options
-from jobrisk.predictor.cli.asking import Question, ask_server, ask_store
-from jobrisk.predictor.cli.score_view import show
-from jobrisk.predictor.directories import directory_problems
+from jobrisk.predictor.cli.asking import ScoreOptions, ask_server, ask_store
+from jobrisk.predictor.output.scores import show
 from jobrisk.predictor.readers.options import Reading
+from jobrisk.predictor.scripts.directories import directory_problems
 
 TOO_RISKY = 3
 _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
@@ -36,7 +36,7 @@ _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
 @click.option("--gpus", metavar="N", help="For the whole job.")
 @click.option("--mem", metavar="SIZE", help="For each node, as in sbatch: 4G.")
 @click.option("--time", metavar="LIMIT", help="As in sbatch: minutes, 2:00:00 or 1-12.")
-@click.option("--now", metavar="TIME", help="The moment of scoring.  [default: the clock]")
+@click.option("--now", metavar="TIME", help="The time of the score.  [default: the clock]")
 @click.option("--compare-partitions", is_flag=True, help="Score one job on each partition that could run it.")
 @click.option("--fail-above", metavar="P", type=click.FloatRange(0, 1), help="Exit with 3 if any risk is above P.")
 @options.reading
@@ -47,23 +47,24 @@ def score(model: Path | None, socket: Path | None, fail_above: float | None, out
     The jobs come from FILE (a table, or the output of squeue, scontrol, sacct or qstat; - for standard input) or
     from --slurm, or one job comes from --script and the options.
     """
-    question = _question(**given)
+    chosen = _options(**given)
     if model and not socket:
-        answer = ask_store(model, question)
+        answer = ask_store(model, chosen)
     elif socket and not model:
-        answer = ask_server(socket, question)
+        answer = ask_server(socket, chosen)
     else:
         raise click.UsageError("give either --model DIR or --socket PATH")
-    if question.script:
+    if chosen.script:
         problems = directory_problems(answer["jobs"][0], own_job=answer["jobs"][0]["user"] == getpass.getuser())
         for each in answer["scores"]:
             each["advice"] = problems + each["advice"]
-    show(answer, output_format, compared=question.compare_partitions)
+    answer["submitted"] = chosen.slurm or chosen.file is not None
+    show(answer, output_format, compared=chosen.compare_partitions)
     if fail_above is not None and any(each["p_fail"] > fail_above for each in answer["scores"]):
         sys.exit(TOO_RISKY)
 
 
-def _question(
+def _options(
     file: str | None,
     slurm: bool,
     ids: tuple[str, ...],
@@ -72,13 +73,13 @@ def _question(
     compare_partitions: bool,
     reading: Reading,
     **job: str | None,
-) -> Question:
+) -> ScoreOptions:
     request = {_SBATCH_NAMES.get(name, name): value for name, value in job.items() if value is not None}
     described = script is not None or bool(request.keys() - ({"user", "partition"} if slurm else set()))
     if [file is not None, slurm, described].count(True) != 1:
         raise click.UsageError("give either FILE, or --slurm, or one job by --script and options such as --name")
     if ids and not slurm:
         raise click.UsageError("--job needs --slurm")
-    return Question(
+    return ScoreOptions(
         file, slurm, ",".join(ids).split(",") if ids else [], script, request, now, compare_partitions, reading
     )

@@ -21,7 +21,7 @@ def serve(model: Path, path: Path) -> None:
 @click.argument("folder", metavar="DIR", type=Path)
 def hooks(folder: Path) -> None:
     """Write the scheduler hooks, the node checker and example settings. Nothing is installed."""
-    from jobrisk.predictor.hooks import write_hooks
+    from jobrisk.predictor.slurm.hooks import write_hooks
 
     for path in write_hooks(folder):
         click.echo(path)

@@ -1,12 +1,17 @@
 """`jobrisk train` and `jobrisk update`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.output.terminal import print_columns, progress
+from jobrisk.predictor.output.wording import MARGIN_NOTE
 from jobrisk.predictor.readers.options import Reading
+
+if TYPE_CHECKING:
+    from jobrisk.predictor.store.manifest import Manifest
 
 _logs = click.argument("logs", metavar="[LOG]...", nargs=-1)
 _slurm = click.option("--slurm", is_flag=True, help="Ask this machine's sacct and squeue, in place of LOG.")
@@ -30,8 +35,6 @@ def train(
     if bool(logs) == slurm or bool(since) != slurm:
         raise click.UsageError("give either LOG, or --slurm with --since DATE")
     from jobrisk.predictor.api import Predictor
-    from jobrisk.predictor.cli.store_view import show_store
-    from jobrisk.predictor.cli.terminal import progress
 
     with progress("Training") as track:
         chosen = options.settings_from(settings)
@@ -41,7 +44,7 @@ def train(
             )
         else:
             predictor = Predictor.train(logs, model, chosen, replace=replace, track=track, **reading)
-    show_store(predictor.manifest, refitted=True)
+    _show_store(predictor.manifest, refitted=True)
 
 
 @click.command()
@@ -58,8 +61,6 @@ def update(logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, r
     if (logs and slurm) or (since and not slurm):
         raise click.UsageError("give either LOG, or --slurm; --since needs --slurm")
     from jobrisk.predictor.api import Predictor
-    from jobrisk.predictor.cli.store_view import show_store
-    from jobrisk.predictor.cli.terminal import progress
 
     predictor = Predictor(model)
     with progress("Updating") as track:
@@ -67,4 +68,21 @@ def update(logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, r
             refitted = predictor.update_from_slurm(since, track=track)
         else:
             refitted = predictor.update(logs or None, track=track, **reading)
-    show_store(predictor.manifest, refitted=refitted)
+    _show_store(predictor.manifest, refitted=refitted)
+
+
+def _show_store(manifest: "Manifest", *, refitted: bool) -> None:
+    from jobrisk.features.schema import iso
+
+    window, (first, last) = manifest.windows[-1], manifest.span
+    click.echo(f"History: {manifest.jobs:,} jobs" + f", {iso(first)} to {iso(last)}" * bool(manifest.jobs))
+    click.echo(f"Labels:  {manifest.settings.policy}")
+    status = "" if refitted else "; no refit is due"
+    since = f", window from {iso(window.start)}" if window.start else ""
+    click.echo(f"Model:   {window.described} ({manifest.settings.method}{since}){status}")
+    click.echo(f"Times:   runtime by {window.runtime_winner}; wait: {window.wait_method}")
+    if refitted and window.candidates:
+        click.echo(f"\nLearnt from {window.outcomes:,} outcomes, {window.failures:,} of them failures.")
+        rows = [(str(each), each.jobs, f"{each.brier:.4f}", "winner" * each.won) for each in window.candidates]
+        print_columns(dict(zip(("candidate", "jobs", "score", ""), map(list, zip(*rows, strict=True)), strict=True)))
+        click.echo(MARGIN_NOTE)

@@ -5,20 +5,17 @@ from collections.abc import Callable, Iterator
 from typing import get_args
 
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.predictor.readers import (
-    columns,
-    delimited,
-    grid_engine,
-    lsf,
-    pbs_accounting,
-    qacct,
-    qstat_json,
-    slurm_json,
-    slurm_keyed,
-    swf,
-)
+from jobrisk.predictor.readers import swf
+from jobrisk.predictor.readers.grid_engine import accounting as grid_engine
+from jobrisk.predictor.readers.grid_engine import qacct
+from jobrisk.predictor.readers.lsf import accounting as lsf
 from jobrisk.predictor.readers.options import DateOrder, InputFormat, Reading
+from jobrisk.predictor.readers.pbs import accounting as pbs_accounting
+from jobrisk.predictor.readers.pbs import qstat as qstat_json
 from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.slurm import json_output as slurm_json
+from jobrisk.predictor.readers.slurm import keyed as slurm_keyed
+from jobrisk.predictor.readers.tables import columns, delimited
 from jobrisk.predictor.readers.text import Text
 from jobrisk.predictor.readers.times import zone_name
 

@@ -11,12 +11,13 @@ import pyarrow.parquet
 from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_and_empty, row_keys
-from jobrisk.features.table import DTYPES, HALF_WRITTEN, SIZES, complete
+from jobrisk.features.schema import DTYPES, HALF_WRITTEN, SIZES, complete
 from jobrisk.features.threads import threads
-from jobrisk.predictor.readers import columns, formats, frames
+from jobrisk.predictor.readers import formats
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.sources import PARQUET, Logs, for_arrow, name_of, opened, sources_in
+from jobrisk.predictor.readers.tables import columns, frames
 from jobrisk.predictor.readers.tally import Tally
 from jobrisk.predictor.readers.text import Text
 from jobrisk.predictor.readers.times import TimeReader

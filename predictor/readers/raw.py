@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from jobrisk.features.arrays import Floats
-from jobrisk.features.table import EARLIER_RUN, REQUIRED
+from jobrisk.features.schema import EARLIER_RUN, REQUIRED
 
 Row: TypeAlias = dict[str, str | None]
 Record = TypeVar("Record")
@@ -120,3 +120,16 @@ def task_id(job: str, task: object) -> Row:
 def as_earlier_run(row: Row) -> Row:
     """Outside Slurm, a rerun keeps its submission time, so the run before it is marked. Merging adds its start."""
     return row | {"job_id": f"{row['job_id']}{EARLIER_RUN}"}
+
+
+UNRECORDED = "UNRECORDED"
+"""The state of a job that ended in a way that its record does not tell. It carries no label."""
+
+
+def by_code(**codes: Iterable[int]) -> dict[int, str]:
+    return {code: state for state, numbers in codes.items() for code in numbers}
+
+
+def unknown_code(kind: str, code: int) -> Row:
+    """A newer version's code need not be a failure."""
+    return {"state": UNRECORDED, NOTE: f"{kind} {code} is not one that jobrisk knows, so its jobs get no label."}

@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import FINAL_STATES, LabelPolicy
-from jobrisk.features.table import DTYPES, HOUR, NEVER, REQUIRED, complete, numbers, seconds, timestamps
-from jobrisk.predictor.readers import limits, loose_names, times, values
+from jobrisk.features.schema import DTYPES, HOUR, NEVER, REQUIRED, complete, numbers, seconds, timestamps
+from jobrisk.predictor.readers import times, values
 from jobrisk.predictor.readers.raw import RawLog, Rejection
+from jobrisk.predictor.readers.tables import limits, loose_names
 
 CLOCK_SKEW_S = 60
 MOST_AHEAD_S = HOUR

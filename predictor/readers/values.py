@@ -7,7 +7,7 @@ import math
 import re
 
 from jobrisk.features.labels import FINAL_STATES
-from jobrisk.features.table import DAY, HOUR
+from jobrisk.features.schema import DAY, HOUR
 
 UNKNOWN = ("", "unknown", "none", "n/a", "na", "nan", "nat", "null", "(null)", "\\n", "-")
 _NO_LIMIT = ("unlimited", "infinite", "infinity", "partition_limit", "invalid", "not_set")

@@ -19,14 +19,16 @@ import pandas as pd
 from aiohttp import web
 
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.table import complete
 from jobrisk.features.task_ranges import task_count
+from jobrisk.models.runner import Runner
 from jobrisk.predictor.api import Predictor
-from jobrisk.predictor.live.records import listed
-from jobrisk.predictor.pending import is_pending
+from jobrisk.predictor.output.tables import records
 from jobrisk.predictor.readers.logs import read_jobs
-from jobrisk.predictor.readers.request import Submission
 from jobrisk.predictor.readers.sources import is_packed
+from jobrisk.predictor.scoring.known_jobs import WarmJobs
+from jobrisk.predictor.scoring.requests import Requests, is_pending, numbered
+from jobrisk.predictor.scoring.score import as_records, score
+from jobrisk.predictor.scripts.request import Submission
 from jobrisk.predictor.server import limits
 from jobrisk.predictor.server.client import WRONG_USAGE
 from jobrisk.predictor.server.limits import (
@@ -37,18 +39,38 @@ from jobrisk.predictor.server.limits import (
     RateLimit,
     require_few_rows,
 )
-from jobrisk.predictor.server.warm import WarmStore
 from jobrisk.predictor.server.warning import Warner
+from jobrisk.predictor.slurm.records import listed
+from jobrisk.predictor.store import cache
 from jobrisk.predictor.store.cache import OtherVersionError
 from jobrisk.predictor.store.files import user_name
 from jobrisk.predictor.store.folder import Store
-from jobrisk.predictor.store.manifest import NewerFormatError
-from jobrisk.predictor.writers import records
+from jobrisk.predictor.store.manifest import Manifest, NewerFormatError
 
 MOST_REQUEST_BYTES = 64 * 1_024
 SLOW_REQUEST_COST = 50
 _RESTART = "the store was written by another version of jobrisk or its libraries: restart `jobrisk serve`"
+_ONE_THREAD = Runner(threads=1)
 _log = logging.getLogger(__name__)
+
+
+class _Warm:
+    """One state of the store, held in memory."""
+
+    def __init__(self, store: Store, manifest: Manifest, now: int) -> None:
+        self.manifest, self._fit = manifest, cache.load_fit(store.folder, manifest)
+        self._known = WarmJobs(store.history(manifest), cache.load_encoder(store.folder, manifest), now)
+        self._newest_event = now - store.ages(manifest, now)[1]
+        self.notes = list(filter(None, [self._fit.record.thin_history_note]))
+        # So that the first caller finds the site's indexes built.
+        self.score([{"user": ""}], now)
+
+    def score(self, jobs: list[dict[str, Any]], now: int) -> list[dict[str, Any]]:
+        """For the components of one user's new job."""
+        return as_records(score(self._fit, self._known, Requests.of_new_jobs(jobs, now), now, _ONE_THREAD))
+
+    def ages(self, now: int) -> tuple[int, int]:
+        return self.manifest.model_age(now), max(now - self._newest_event, 0)
 
 
 class Service:
@@ -60,8 +82,8 @@ class Service:
         self._busy: set[int] = set()
         """The users who have a slow request under way."""
 
-    def _load(self) -> WarmStore:
-        return self._store.read(lambda manifest: WarmStore(self._store, manifest, int(time.time())))
+    def _load(self) -> "_Warm":
+        return self._store.read(lambda manifest: _Warm(self._store, manifest, int(time.time())))
 
     def refresh(self) -> None:
         """Take up the store's newest state. Until that has loaded, and if it cannot be, the last one serves."""
@@ -103,11 +125,7 @@ class Service:
             answer = await self._slowly(caller, lambda: {"scores": records(self._predictor.compare_partitions(job))})
         else:
             self._charge(caller, len(jobs) - 1)
-            answer, now = {"scores": []}, int(time.time())
-            for number, each in enumerate(jobs, 1):
-                answer["scores"].append(self._warm.score(each | {"job_id": each.get("job_id") or str(number)}, now))
-                # A job of many components must not keep the hook's callers waiting.
-                await asyncio.sleep(0)
+            answer = {"scores": self._warm.score(jobs, int(time.time())), "notes": self._warm.notes}
         return web.json_response({"jobs": jobs, **answer, **self._about()})
 
     async def _queue(self, request: web.Request) -> web.Response:
@@ -135,12 +153,12 @@ class Service:
         """As `Predictor.score`, but of an ordinary caller's rows only their own count."""
         require_few_rows(len(given))
         given = given.reset_index(drop=True)
-        ids = complete(given)["job_id"]
-        if sum(map(task_count, ids[~is_pending(given, int(time.time()))].dropna())) > MOST_ENDED_TASKS:
+        ids = numbered(given)
+        if sum(map(task_count, ids[~is_pending(given, int(time.time()))])) > MOST_ENDED_TASKS:
             raise JobriskError(f"the arrays in a listing may have at most {MOST_ENDED_TASKS:,} tasks that have ended")
         if not (own := (given["user"] == caller.name) | caller.trusted).all():
             _log.warning(f"{sum(~own):,} of {len(given):,} jobs are not {caller.name}'s, so they were left out.")
-            given = given.assign(job_id=ids.fillna(pd.Series(given.index + 1).astype("str")))[own]
+            given = given.assign(job_id=ids)[own]
         scores = self._predictor.score(given)
         return {"jobs": records(given.loc[scores.index]), "scores": records(scores), **self._about()}
 
@@ -148,10 +166,10 @@ class Service:
         caller = await self._admit(request, MOST_REQUEST_BYTES)
         form = {name: str(value) for name, value in (await request.post()).items()}
 
-        def score(submission: Submission) -> dict[str, Any]:
-            return self._warm.score({"job_id": "1"} | submission.jobs()[0], int(time.time()))
+        def scored(submission: Submission) -> dict[str, Any]:
+            return self._warm.score(submission.jobs()[:1], int(time.time()))[0]
 
-        return web.Response(text=self._warner.answer(form, caller.uid, caller.name, score, request.transport))
+        return web.Response(text=self._warner.answer(form, caller.uid, caller.name, scored, request.transport))
 
     async def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> "_Caller":
         caller = _Caller(request)

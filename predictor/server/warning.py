@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from jobrisk.predictor.readers import sbatch
-from jobrisk.predictor.readers.request import Submission
-from jobrisk.predictor.safe_text import for_terminal
+from jobrisk.predictor.output.wording import for_terminal, percent
+from jobrisk.predictor.scripts import sbatch
+from jobrisk.predictor.scripts.request import Submission
 from jobrisk.predictor.server.limits import CoolDown
-from jobrisk.predictor.wording import percent
 
 HEADER = "jobrisk-warning-1"
 """The hook prints nothing that does not begin with this line."""

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import joblib
-import pandas as pd
 
+from jobrisk.features.clustering import Clusters
+from jobrisk.features.encoding import Encoder
 from jobrisk.features.errors import JobriskError
-from jobrisk.models.fitted import Fit
+from jobrisk.models.target import Fit
 from jobrisk.predictor.store import files
 from jobrisk.predictor.store.manifest import Manifest, installed
 
@@ -55,14 +56,16 @@ def save_fit(folder: Path, manifest: Manifest, fit: Fit) -> Manifest:
     )
 
 
-def load_clusters(folder: Path, manifest: Manifest, users: list[str] | None = None) -> pd.DataFrame:
+def load_encoder(folder: Path, manifest: Manifest, users: list[str] | None = None) -> Encoder:
+    """With the clusters of some users, who are in order, or else of all."""
     try:
-        return files.read_by_user(folder / manifest.clusters_file, users).astype({"first_seen": "int64"})
+        clusters = Clusters(files.read_by_user(folder / manifest.clusters_file, users))
     except files.DamagedStoreError as error:
         raise StaleCacheError(folder, f"{manifest.clusters_file} is damaged or missing") from error
+    return Encoder(manifest.settings.policy, manifest.settings.clustering, clusters)
 
 
-def save_clusters(folder: Path, manifest: Manifest, clusters: pd.DataFrame) -> Manifest:
+def save_clusters(folder: Path, manifest: Manifest, clusters: Clusters) -> Manifest:
     name = files.fresh_name("clusters", ".parquet")
-    files.write_by_user(folder / name, clusters)
+    files.write_by_user(folder / name, clusters.table)
     return replace(manifest, clusters_file=name)

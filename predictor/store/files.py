@@ -5,7 +5,6 @@ import pwd
 import re
 import secrets
 import stat
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,53 +92,23 @@ def write_by_user(path: Path, frame: pd.DataFrame) -> None:
         pyarrow.parquet.write_table(table, file, row_group_size=_ROW_GROUP, write_page_checksum=True)
 
 
-@contextmanager
-def _parquet(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
-    """Arrow gets a file of its own. A worker thread that still holds a Python object at exit aborts the process."""
-    with reading(path) as checked, pa.OSFile(f"/dev/fd/{checked.fileno()}") as file:
-        yield pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
-
-
 def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[str] | None = None) -> pd.DataFrame:
     """`users` are sorted; None means everyone."""
-    with _parquet(path) as parquet:
-        if users is None:
-            table = parquet.read(columns)
-        else:
-            table = _read_groups(parquet, _row_groups(parquet, users), columns)
-            table = table.filter(pc.is_in(table["user"], pa.array(users, table["user"].type)))
-        return _frame(table)
+    if users is None:
+        return _read(path, columns, None)
+    # Arrow skips row groups by a range, but not by a long list.
+    user, (first, last) = pc.field("user"), (users[0], users[-1]) if users else ("", "")
+    return _read(path, columns, (user >= first) & (user <= last) & user.isin(pa.array(users, pa.large_string())))
 
 
 def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:
     """The jobs without an end. Most parts have none, which their statistics tell at no cost."""
-    with _parquet(path) as parquet:
-        column, groups = parquet.schema_arrow.get_field_index("end"), range(parquet.num_row_groups)
-        wanted = [group for group in groups if parquet.metadata.row_group(group).column(column).statistics.null_count]
-        table = _read_groups(parquet, wanted, columns)
-        return _frame(table.filter(pc.is_null(table["end"])))
+    return _read(path, columns, pc.field("end").is_null())
 
 
-def _read_groups(parquet: pyarrow.parquet.ParquetFile, groups: list[int], columns: list[str] | None) -> pa.Table:
-    """Older versions of pyarrow refuse an empty list of row groups."""
-    if groups:
-        return parquet.read_row_groups(groups, columns)
-    return parquet.schema_arrow.empty_table().select(columns or parquet.schema_arrow.names)
-
-
-def _frame(table: pa.Table) -> pd.DataFrame:
-    frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
-    return frame
-
-
-def _row_groups(parquet: pyarrow.parquet.ParquetFile, users: Sequence[str]) -> list[int]:
-    column, wanted = parquet.schema_arrow.get_field_index("user"), []
-    for group in range(parquet.num_row_groups):
-        span = parquet.metadata.row_group(group).column(column).statistics
-        if (
-            span is None
-            or not span.has_min_max
-            or ((first := bisect_left(users, span.min)) < len(users) and users[first] <= span.max)
-        ):
-            wanted.append(group)
-    return wanted
+def _read(path: Path, columns: list[str] | None, rows: pc.Expression | None) -> pd.DataFrame:
+    # Arrow gets a file of its own. A worker thread that still holds a Python object at exit aborts the process.
+    with reading(path) as checked, pa.OSFile(f"/dev/fd/{checked.fileno()}") as file:
+        table = pyarrow.parquet.read_table(file, columns=columns, filters=rows, page_checksum_verification=True)
+        frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+        return frame

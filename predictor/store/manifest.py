@@ -3,16 +3,16 @@
 import json
 import re
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from functools import cache
 from importlib import metadata
 from typing import Any
 
-import numpy as np
+import msgspec
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.table import iso
-from jobrisk.models.records import MODEL_VERSION, Candidate, FitRecord, RuntimeCandidate
+from jobrisk.features.schema import iso
+from jobrisk.models.records import MODEL_VERSION, FitRecord
 from jobrisk.models.schedule import Window
 from jobrisk.models.settings import Settings
 from jobrisk.predictor.store.history import Part
@@ -54,6 +54,16 @@ class Manifest:
     model_file: str = ""
     model_sha256: str = ""
 
+    def check(self) -> "Manifest":
+        """Raises ValueError unless it has a window, and names only files inside the store."""
+        if not (self.windows and self.schedule):
+            raise ValueError("it lists no window")
+        names = self.history_folder, self.clusters_file, self.model_file, *(part.file for part in self.parts)
+        for name in (*names, *filter(None, [self.carried_file])):
+            if not OUR_NAMES.fullmatch(name):
+                raise ValueError(f"{name!r} is not a store file")
+        return self
+
     @property
     def jobs(self) -> int:
         return sum(part.jobs for part in self.parts)
@@ -82,7 +92,7 @@ class Manifest:
             content = json.loads(text)
             if content["format_version"] > FORMAT_VERSION:
                 raise NewerFormatError(f"it has format version {content['format_version']}: upgrade jobrisk")
-            manifest = _checked(_parsed(_migrated(content)))
+            manifest = msgspec.convert(_migrated(content), cls).check()
             if manifest.jobs != content["data"]["jobs"]:
                 raise ValueError(f"its parts have {manifest.jobs:,} jobs, not {content['data']['jobs']}")
             return manifest
@@ -90,62 +100,15 @@ class Manifest:
             raise
         except KeyError as error:
             raise ValueError(f"field {error} is missing") from error
-        except (TypeError, AttributeError, JobriskError) as error:
+        except (TypeError, AttributeError, JobriskError, msgspec.ValidationError) as error:
             raise ValueError(error) from error
 
 
 def _migrated(content: dict[str, Any]) -> dict[str, Any]:
-    """A manifest of an earlier format, as today's. The history's files are the same in every format."""
-    if content["format_version"] < 2:
-        for window in content["windows"]:
-            window |= {"runtime_candidates": [], "wait_method": ""}
+    """The fields of `Manifest`, from a file of any format. What an earlier format lacks takes its default."""
+    for window in content["windows"]:
+        window["start"] = int(datetime.fromisoformat(window["start"]).timestamp())
     if content["format_version"] < 3:
         # It was one time for all clusters, by this machine's clock. The history shows better where to resume.
-        content |= {"slurm_read_until": {}, "carried_file": ""}
+        content.pop("slurm_read_until", None)
     return content
-
-
-def _parsed(content: dict[str, Any]) -> Manifest:
-    settings = content["settings"]
-    policy = LabelPolicy(**{label: tuple(states) for label, states in settings["policy"].items()})
-    return Manifest(
-        settings=Settings(**settings | {"policy": policy, "train_days": tuple(settings["train_days"])}),
-        trained_at=int(content["trained_at"]),
-        parts=tuple(Part(part.pop("file"), **_whole(part)) for part in content["parts"]),
-        replaced_folders=tuple(content["replaced_folders"]),
-        windows=tuple(map(_record, content["windows"])),
-        slurm_read_until=_whole(content["slurm_read_until"]),
-        libraries=dict(content["libraries"]),
-        schedule=tuple(Window(**_whole(window)) for window in content["schedule"]),
-        **{
-            name: content[name]
-            for name in ("timezone", "history_folder", "carried_file", "clusters_file", "model_file", "model_sha256")
-        },
-    )
-
-
-def _whole(numbers: dict[str, Any]) -> dict[str, int]:
-    return {name: int(number) for name, number in numbers.items()}
-
-
-def _record(window: dict[str, Any]) -> FitRecord:
-    start = int(np.datetime64(window["start"].removesuffix("Z"), "s").astype(np.int64))
-    candidates = tuple(Candidate(**candidate) for candidate in window["candidates"])
-    runtimes = tuple(RuntimeCandidate(**candidate) for candidate in window["runtime_candidates"])
-    rest = ("outcomes", "failures", "threshold", "held_out", "specialists", "wait_method")
-    return FitRecord(start, candidates=candidates, runtime_candidates=runtimes, **{name: window[name] for name in rest})
-
-
-def _checked(manifest: Manifest) -> Manifest:
-    if not (manifest.windows and manifest.schedule):
-        raise ValueError("it lists no window")
-    for name in (
-        manifest.history_folder,
-        manifest.clusters_file,
-        manifest.model_file,
-        *filter(None, [manifest.carried_file]),
-        *(p.file for p in manifest.parts),
-    ):
-        if not OUR_NAMES.fullmatch(name):
-            raise ValueError(f"{name!r} is not a store file")
-    return manifest

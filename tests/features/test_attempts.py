@@ -5,7 +5,7 @@ import pytest
 
 from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.merging import merge_records
-from jobrisk.features.table import DAY, HOUR, TIMES, identities
+from jobrisk.features.schema import DAY, HOUR, TIMES, identities
 from sites import T0, table
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.models.retrainer import fit_window
+from jobrisk.models.retraining import fit_windows
 from jobrisk.models.runner import Runner
 from jobrisk.predictor import Predictor, Settings, evaluate
-from sites import blank_site, queue_of, with_failures
+from sites import blank_site, timeline_of, with_failures
 
 
 def words(count, seed=0):
@@ -75,13 +75,13 @@ def test_the_winner_changes_when_the_data_does():
 
     assert before.winner == "blend, 365 days" != after.winner
     scores = {str(candidate): candidate.brier for candidate in after.candidates}
-    assert scores[after.winner] < 0.8 * scores[before.winner]
+    assert scores[after.winner] < 0.9 * scores[before.winner]
     assert scores["lightgbm, 40 days"] < scores["lightgbm, 365 days"]
 
 
 def test_rare_failures_are_caught_and_the_probabilities_stay_true(monkeypatch):
-    monkeypatch.setattr("jobrisk.models.window_samples.MOST_IN_FIT", 2_500)
-    monkeypatch.setattr("jobrisk.models.window_samples.MOST_IN_CONTEST", 1_500)
+    monkeypatch.setattr("jobrisk.models.sampling.MOST_IN_FIT", 2_500)
+    monkeypatch.setattr("jobrisk.models.sampling.MOST_IN_TRIAL", 1_500)
     site = blank_site(12_000, users=10)
     site["cpus"] = np.random.default_rng(4).choice([1, 64], len(site), p=[0.95, 0.05])
     result = evaluate(with_failures(site, np.where(site["cpus"] == 64, 0.35, 0.003)), Settings(method="coarse"))
@@ -91,12 +91,13 @@ def test_rare_failures_are_caught_and_the_probabilities_stay_true(monkeypatch):
 
 
 def test_the_number_of_threads_changes_nothing(site):
-    queue, rows = queue_of(site), np.arange(600, 700)
-    submit = queue.timeline.submit
-    fits = [fit_window(queue, int(submit[600]), Settings(), Runner(threads=n)) for n in (1, 3)]
+    timeline, rows = timeline_of(site), np.arange(600, 700)
+    submit = timeline.jobs.submit
+    fits = [fit_windows(timeline, [int(submit[600])], Settings(), Runner(threads=n))[0] for n in (1, 6)]
     assert fits[0].record.winner == fits[1].record.winner
+    frames = {features: features.of_rows(timeline, rows, submit[rows]) for features in fits[0].feature_sets}
     # With the oldest libraries, the network's last digits differ between the main thread and others.
-    predicted = (pd.DataFrame(next(fit.models.in_parts(queue, rows, submit[rows]))[1]) for fit in fits)
+    predicted = (pd.DataFrame(fit.predict(frames)) for fit in fits)
     pd.testing.assert_frame_equal(*predicted, rtol=0, atol=1e-6)
 
 

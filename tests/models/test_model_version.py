@@ -7,14 +7,14 @@ import zlib
 import numpy as np
 import pytest
 
-from jobrisk.features.history_features import features_at
+from jobrisk.features.registry import HISTORY, QUEUE
 from jobrisk.models.records import MODEL_VERSION
 from jobrisk.predictor import Predictor
 from jobrisk.predictor.store import cache
-from sites import messy_site, queue_of
+from sites import features_of, messy_site, timeline_of
 
 # When the test fails, raise MODEL_VERSION, and then record the new values here.
-RECORDED = {"version": 1, "names": 1_776_056_858, "values": -769.916, "classes": 596_059_150}
+RECORDED = {"version": 2, "names": 661_611_988, "values": -688.708, "classes": 3_425_511_528}
 
 
 def classes_in(models):
@@ -23,7 +23,7 @@ def classes_in(models):
 
     class Noting(pickle.Pickler):
         def reducer_override(self, each):
-            if type(each).__module__.startswith("jobrisk."):
+            if type(each).__module__.startswith("jobrisk.") and not isinstance(each, type(HISTORY)):
                 found.add((type(each).__module__, type(each).__name__, *sorted(vars(each))))
             return NotImplemented
 
@@ -32,10 +32,11 @@ def classes_in(models):
 
 
 def test_features_and_stored_classes_are_those_of_the_declared_version(trained_once):
-    queue = queue_of(messy_site(0))
-    rows = np.arange(len(queue.timeline.submit))
-    features = [*features_at(queue.timeline, rows, queue.timeline.submit).items()]
-    features += queue.features_at(rows, queue.timeline.submit).items()
+    timeline = timeline_of(messy_site(0))
+    rows = np.arange(len(timeline.jobs))
+    features = [
+        pair for each in (HISTORY, QUEUE) for pair in features_of(timeline, rows, timeline.jobs.submit, each).items()
+    ]
     models = cache.load_fit(trained_once, Predictor(trained_once).manifest).models
     found = {
         "version": MODEL_VERSION,

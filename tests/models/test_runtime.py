@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.features.table import HOUR
-from jobrisk.models.examples import Cases
-from jobrisk.models.regressors import LastTwo, Prep
+from jobrisk.features.registry import HISTORY
+from jobrisk.features.schema import HOUR
+from jobrisk.models.runtime import LastTwo, Pooled, Prep
 from jobrisk.predictor import Predictor, Settings, evaluate
+from jobrisk.predictor.store import cache
 from sites import T0, blank_site, table, timeline_of
 
 
@@ -14,25 +15,39 @@ def lasting(site, runtimes, state="COMPLETED"):
 
 
 @pytest.mark.parametrize(
-    ("moment", "limit", "expected"), [(50, None, HOUR), (101, None, 100), (999, None, 300), (999, 60, 60)]
+    ("time", "limit", "expected"), [(50, None, HOUR), (101, None, 100), (999, None, 300), (999, 60, 60)]
 )
-def test_last_two(moment, limit, expected):
+def test_last_two(time, limit, expected):
     runs = ({"start": 0, "end": end, "state": "COMPLETED"} for end in (100, 200, 400))
     timeline = timeline_of(table(*runs, {"end": 500, "state": "CANCELLED"}, {"submit": 1, "time_limit_s": limit}))
-    cases = Cases.at(timeline, np.array([4]), np.array([T0 + moment]))
-    assert np.expm1(LastTwo().predict(cases)) == pytest.approx([expected])
+    frame = HISTORY.of_rows(timeline, np.array([4]), np.array([T0 + time]))
+    assert np.expm1(LastTwo().predict(frame)) == pytest.approx([expected])
 
 
-def test_prep_has_a_regressor_for_each_path_cluster_and_backs_off_for_an_unseen_one():
-    site = blank_site(204)
-    site["workdir"] = [f"/p/{word}/run{n}" for n in range(100) for word in ("mof", "zeolite")] + [
-        *("/p/mof/run900", "/p/zeolite/run900", "/p/mof/unseen", "/elsewhere")
-    ]
-    timeline = timeline_of(lasting(site, np.where(site["workdir"].str.contains("mof"), 10, 20)))
-    past, new = (Cases.at(timeline, rows, timeline.submit[rows]) for rows in (np.arange(200), np.arange(200, 204)))
-    *known, unknown = np.expm1(Prep(past, timeline.log_runtime[:200], np.ones(200)).predict(new))
-    assert known == pytest.approx([10, 20, 10])
-    assert 9.99 < unknown < 20.01
+def test_prep_has_a_regressor_for_each_path_cluster_and_backs_off_to_the_parent_and_then_the_user():
+    """The features are blanked, so that only the choice of regressor can tell jobs apart."""
+    runtimes, site = {"/p/mof": 10, "/p/zeolite": 1_000, "/q/wrf": 100_000}, blank_site(304)
+    unseen = ["/p/mof/run900", "/p/zeolite/run900", "/p/mof/unseen", "/elsewhere"]
+    site["workdir"] = [f"{parent}/run{n}" for n in range(100) for parent in runtimes] + unseen
+    timeline = timeline_of(site)
+    frame = HISTORY.of_rows(timeline, np.arange(304), timeline.jobs.submit)
+    frame.matrix[:] = 0
+    model = Prep(frame[:300], np.log(np.tile(list(runtimes.values()), 100)), np.ones(300))
+    assert np.exp(model.predict(frame[300:])) == pytest.approx([10, 1_000, 10, 1_000])
+
+
+def test_prep_serves_where_it_is_clearly_best_and_is_otherwise_fitted_only_for_an_evaluation(
+    site, tmp_path, monkeypatch
+):
+    def regressors(folder):
+        predictor = Predictor.train(site[:600], folder)
+        model = cache.load_fit(folder, predictor.manifest).models["runtime"]
+        return predictor.windows[-1].runtime_winner, [type(each) for each in model.estimates.values()]
+
+    assert regressors(tmp_path / "usual") == ("pooled", [Pooled])
+    for loser in (Pooled, LastTwo):
+        monkeypatch.setattr(loser, "predict", lambda self, frame: np.zeros(len(frame)))
+    assert regressors(tmp_path / "handicapped") == ("PREP", [Prep])
 
 
 def test_interleaved_applications_are_told_apart_and_the_bound_covers():

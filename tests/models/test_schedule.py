@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jobrisk.features.table import DAY
+from jobrisk.features.schema import DAY
 from jobrisk.models.schedule import windows_after, windows_from_scratch
 from jobrisk.predictor import JobriskError, Settings
 from sites import T0

@@ -1,12 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import CensoredData, ecdf
 
-from jobrisk.features.table import HOUR
-from jobrisk.models import conformal
+from jobrisk.features.schema import HOUR
 from jobrisk.models.bmbp import WaitHistory, bmbp_bounds, rank
+from jobrisk.models.wait import correction
 from jobrisk.predictor import JobriskError, Predictor, Settings, evaluate
-from sites import T0, blank_site, queue_of, table, with_failures
+from sites import T0, blank_site, table, timeline_of, with_failures
 
 
 @pytest.mark.parametrize(("waits", "expected"), [(0, None), (58, None), (59, 59), (100, 99), (500, 484), (1000, 962)])
@@ -31,15 +32,27 @@ def test_bmbp_keeps_partitions_and_sizes_apart_and_knows_only_earlier_starts():
         {"partition": p, "cpus": cpus, "submit": n, "start": n + wait} for n in range(60) for p, cpus, wait in kinds
     ]
     asked = [{"partition": p, "cpus": cpus, "submit": 500} for p, cpus, _ in [*kinds, ("p", 8, 0), ("new", 1, 0)]]
-    queue = queue_of(table(*past, {"partition": "p", "cpus": 1, "submit": 60, "start": 500}, *asked))
-    assert bmbp_bounds(queue, np.arange(181, 186), np.full(5, T0 + 500), 0.95).tolist() == [10, 20, 30, 20, 30]
+    timeline = timeline_of(table(*past, {"partition": "p", "cpus": 1, "submit": 60, "start": 500}, *asked))
+    assert bmbp_bounds(timeline, timeline.jobs[181:], np.full(5, T0 + 500), 0.95).tolist() == [10, 20, 30, 20, 30]
 
 
 @pytest.mark.parametrize(("waiting", "expected"), [(0, 1.0), (20, 2.0)])
 def test_jobs_still_waiting_are_evidence(waiting, expected):
-    queue = queue_of(table(*[{"start": 940}] * 100, *[{"state": "PENDING"}] * waiting))
+    timeline = timeline_of(table(*[{"start": 940}] * 100, *[{"state": "PENDING"}] * waiting))
     jobs = 100 + waiting
-    assert conformal.factor(queue, slice(0, jobs), np.full(jobs, 940.0), T0 + 1_940, 0.95) == pytest.approx(expected)
+    assert correction(timeline, slice(0, jobs), np.full(jobs, 940.0), T0 + 1_940, 0.95) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_correction_is_scipys_kaplan_meier_quantile(seed):
+    waits = np.random.default_rng(seed).exponential(1_500, 400).astype(int) + np.arange(400) % 2
+    timeline = timeline_of(table(*({"submit": 10 * n, "start": 10 * n + wait} for n, wait in enumerate(waits))))
+    seen = np.minimum(waits, 6_000 - 10 * np.arange(400))
+    ratios = CensoredData.right_censored((seen + 60) / 2_000, 10 * np.arange(400) + waits >= 6_000)
+    survival = ecdf(ratios).sf
+    expected = survival.quantiles[np.argmax(survival.probabilities <= 0.1)]
+    assert 1 < expected < 3
+    assert correction(timeline, slice(0, 400), np.full(400, 1_940.0), T0 + 6_000, 0.9) == pytest.approx(expected)
 
 
 def with_waits(site, waits):

@@ -7,7 +7,9 @@ import pytest
 
 import log_writers as write
 from jobrisk.predictor import JobriskError
-from jobrisk.predictor.readers import sacct_marked, slurm, text
+from jobrisk.predictor.readers import text
+from jobrisk.predictor.readers.slurm import jobs as slurm
+from jobrisk.predictor.readers.tables import sacct_marked
 from log_writers import JOB, random_jobs
 
 ROOT = Path(__file__).parents[3]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jobrisk.predictor import JobriskError, LabelPolicy, read_jobs
-from jobrisk.predictor.writers import write_table
+from jobrisk.predictor.output.tables import write_table
 
 HEADER = "job_id,user,name,submit,end,state,cpus\n"
 ROW = "{},u,relax,2026-01-31T09:00:00Z,2026-01-31T10:00:00Z,FAILED,4\n"

@@ -11,7 +11,7 @@ import pytest
 
 import log_writers as write
 from jobrisk.predictor import JobriskError, read_jobs
-from jobrisk.predictor.live import commands
+from jobrisk.predictor.slurm import commands
 from log_writers import JOB, random_jobs
 
 SACCT = {"JobID": "7", "User": "u", "Submit": "1769850000", "End": "1769850009", "State": "FAILED"}

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from jobrisk.predictor import JobriskError, Predictor, read_request
 from jobrisk.predictor.cli import main
-from jobrisk.predictor.writers import records
+from jobrisk.predictor.output.tables import records
 
 NOW = 1_790_000_000
 TEXTS = ["", " ", "NULL", "7.0", "1,007", "é", "=1+1", "a\nb", "a,b", "\udce4", "x" * 5_000, "\tpad\t", "None"]

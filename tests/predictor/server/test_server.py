@@ -10,7 +10,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from jobrisk.predictor import JobriskError, Predictor, partitions
+from jobrisk.predictor import JobriskError, Predictor
+from jobrisk.predictor.scoring import partitions
 from jobrisk.predictor.server import app, limits, listening
 from jobrisk.predictor.server.client import ask
 

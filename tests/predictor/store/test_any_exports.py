@@ -5,12 +5,12 @@ import random
 import pandas as pd
 import pytest
 
-from jobrisk.features.table import DTYPES, TIMES, as_of, seconds
+from jobrisk.features.schema import DTYPES, TIMES, as_of, seconds
 from jobrisk.predictor import JobriskError, Predictor, read_jobs
+from jobrisk.predictor.output.tables import with_iso_times
 from jobrisk.predictor.readers.logs import read_records
 from jobrisk.predictor.store import history
 from jobrisk.predictor.store.history import History
-from jobrisk.predictor.writers import with_iso_times
 from sites import messy_site, ordered
 
 COLUMNS = [name for name in DTYPES if name not in ("qos", "command", "array_id", "node_list", "start_unknown")]

@@ -2,42 +2,45 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.features import questions, queue_features
-from jobrisk.features.groups import group_jobs
-from jobrisk.features.history_features import features_at
-from jobrisk.features.queue_features import Queue
-from jobrisk.features.table import DAY, NEVER, identities
+from jobrisk.features import timeline as limits
+from jobrisk.features.clustering import Clusters
+from jobrisk.features.encoding import Encoder
+from jobrisk.features.registry import HISTORY, QUEUE
+from jobrisk.features.schema import DAY, NEVER, in_order
 from jobrisk.features.timeline import Timeline
 from jobrisk.predictor import LabelPolicy, Predictor, synthetic_site
-from jobrisk.predictor.store import files, history
+from jobrisk.predictor.store import files, history, lookback
 from jobrisk.predictor.store.history import History
-from sites import messy_site, ordered, timeline_of
+from sites import features_of, messy_site, ordered, timeline_of
 
 
 @pytest.fixture(autouse=True)
 def small_parts_and_short_memory(monkeypatch):
-    monkeypatch.setattr(history, "PART_JOBS", 100)
+    monkeypatch.setattr(history, "PART_JOBS", 50)
     monkeypatch.setattr(files, "_ROW_GROUP", 16)
-    monkeypatch.setattr(questions, "USER_LOOKBACK_JOBS", 15)
-    monkeypatch.setattr(questions, "USER_LOOKBACK_S", 12 * DAY)
-    monkeypatch.setattr(questions, "SITE_LOOKBACK_JOBS", 25)
-    monkeypatch.setattr(queue_features, "LOOKBACK_JOBS", 25)
+    monkeypatch.setattr(limits, "USER_LOOKBACK_JOBS", 15)
+    monkeypatch.setattr(limits, "USER_LOOKBACK_S", 12 * DAY)
+    monkeypatch.setattr(limits, "SITE_LOOKBACK_JOBS", 25)
+    monkeypatch.setattr(limits, "QUEUE_LOOKBACK_JOBS", 25)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_context_gives_the_features_that_the_whole_history_does(seed, tmp_path):
+def test_the_jobs_in_sight_give_the_features_that_the_whole_history_does(seed, tmp_path):
     site = messy_site(seed, jobs=600)
-    whole, clusters = timeline_of(site), group_jobs(site, "fuzzy").clusters
+    whole, encoder = timeline_of(site), Encoder(LabelPolicy(), "fuzzy", Clusters()).knowing(site)
     stored = History(tmp_path).add(site).history
     for row in range(100, len(site), 50):
-        now = int(whole.start[row] if whole.start[row] < NEVER else whole.submit[row])
-        jobs = stored.context([site["user"][row]], int(whole.submit[row]), now)
+        submit, start = int(whole.jobs.submit[row]), int(whole.jobs.start[row])
+        times = [submit, start if start < NEVER else submit]
+        jobs = in_order(lookback.table_in_sight(stored, [site["user"][row]], *times, site=True))
         assert row < 500 or len(jobs) < 0.7 * row
-        part = Timeline.of(jobs, LabelPolicy(), "fuzzy", clusters)
-        for moment in np.array([[whole.submit[row]], [now]]):
-            there, here = (np.flatnonzero(identities(jobs) == whole.identity[row]), moment), (np.array([row]), moment)
-            np.testing.assert_equal(features_at(part, *there), features_at(whole, *here))
-            np.testing.assert_equal(Queue(part).features_at(*there), Queue(whole).features_at(*here))
+        there = np.flatnonzero(jobs["job_id"] == site["job_id"][row]).repeat(2)
+        for features in (HISTORY, QUEUE):
+            pd.testing.assert_frame_equal(
+                features_of(Timeline(encoder.jobs(jobs)), there, times, features),
+                features_of(whole, [row, row], times, features),
+                check_exact=True,
+            )
 
 
 def test_records_in_any_order_make_the_same_history(tmp_path):
@@ -62,4 +65,4 @@ def test_scoring_a_job_and_adding_a_day_read_little_of_a_long_history(tmp_path, 
     assert not predictor.update(site[-10:])
     parts = {part.file for part in predictor.manifest.parts}
     assert len(parts) >= 40
-    assert 1 <= len(read & parts) <= 8
+    assert 1 <= len(read & parts) <= len(parts) / 5

@@ -16,9 +16,9 @@ import pandas as pd
 import pytest
 
 from jobrisk.predictor import JobriskError, Predictor, Settings, read_jobs
+from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.store import cache, history
 from jobrisk.predictor.store.manifest import FORMAT_VERSION
-from jobrisk.predictor.writers import write_table
 
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
 KILL_AT_NTH_SYNC = """
@@ -173,7 +173,7 @@ def flip_a_byte(path):
     [
         (lambda store: (store / "manifest.json").write_text("{"), r"manifest.json: .*damaged.*line 1"),
         (lambda store: (store / "manifest.json").write_text("[]"), "manifest.json: .*damaged"),
-        (lambda store: edit_manifest(store, lambda manifest: manifest.pop("parts")), "field 'parts' is missing"),
+        (lambda store: edit_manifest(store, lambda manifest: manifest.pop("parts")), "its parts have 0 jobs"),
         (lambda store: edit_manifest(store, lambda manifest: manifest.update(model_file="../x")), "not a store file"),
         (lambda store: edit_manifest(store, lambda manifest: manifest["parts"][0].update(last_event="x")), "damaged"),
         (lambda store: edit_manifest(store, lambda manifest: manifest.update(format_version=99)), "upgrade jobrisk"),

@@ -1,0 +1,154 @@
+"""Every feature, and the one path by which training, replay and live scoring compute them.
+
+A feature is declared once, in `history`, `neighbours` or `queue`. Its column names, its topic in the reasons and its
+line in the manual all come from that declaration.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jobrisk.features import history, neighbours, queue
+from jobrisk.features.arrays import MISSING, Bools, Floats, Ints
+from jobrisk.features.encoding import GROUPS, JobArrays
+from jobrisk.features.query import AsOfQuery, Feature
+from jobrisk.features.timeline import CONTEXTS, SiteHistory, Timeline, UserHistory
+
+Mapper: TypeAlias = Callable[[Callable[[Any], None], Sequence[Any]], Iterable[None]]
+TOPICS = {
+    "like": "how the user's jobs with like names and paths ended",
+    "request": "how the user's jobs with this request ended",
+    "user": "the user's other jobs, and their pace",
+    "limit": "past runtimes against the limit",
+    "change": "what changed in the request",
+    "site": "failures on the whole site and partition",
+    "job": "the request itself, the hour and the wait",
+}
+_SAME_CONTEXT = (
+    "after the same outcome of their application",
+    "about as soon after the user's previous submission",
+    "about as soon after one of the user's jobs ended",
+    "with about as many of the user's jobs unfinished",
+)
+GROUP_TOPICS = {
+    "user": ("user", "The user's jobs"),
+    "application": ("like", "Those of the same application"),
+    "name": ("like", "Those with the same name"),
+    "request": ("request", "Those with the same nodes, CPUs, GPUs, memory and limit"),
+    "dir": ("like", "Those in the same directory"),
+    "cpus": ("request", "Those with as many CPUs"),
+    "limit": ("request", "Those with the same limit"),
+    "name_pattern": ("like", "Those whose name has the same pattern"),
+    "name_cluster": ("like", "Those in the same name cluster"),
+    "path_cluster": ("like", "Those in the same path cluster"),
+    "parent": ("like", "Those under the same parent directory"),
+    **{
+        f"{group}_by_{context}": (topic, f"The {group}'s jobs that were submitted {words}")
+        for group, topic in (("user", "user"), ("application", "like"))
+        for context, words in zip(CONTEXTS, _SAME_CONTEXT, strict=True)
+    },
+    "similar": (
+        "like",
+        "The user's last 40 jobs, the application's last 12 and the name's last 4, weighted by likeness",
+    ),
+    "site": ("site", "Everybody's jobs"),
+    "partition": ("site", "Everybody's jobs in the partition"),
+    "queue_cluster": ("site", "The cluster's queue"),
+    "queue_partition": ("site", "The partition's queue"),
+    "queue_size": ("site", "The partition's jobs of about as many CPUs"),
+    "queue_limit": ("site", "The partition's jobs with about as long a limit"),
+    "queue_user": ("user", "The user's jobs on the cluster"),
+    "queue_request": ("request", "The user's jobs in the partition with the same request"),
+}
+"""For each group: the topic of its features, and which jobs it holds."""
+JOBS_IN_A_PIECE = 60_000
+"""A long history is indexed a piece at a time. That bounds the memory, and keeps each index in the cache."""
+QUERIES_AT_ONCE = 8_192
+
+
+def in_turns(places: Ints) -> list[Ints]:
+    return np.split(places, range(QUERIES_AT_ONCE, len(places), QUERIES_AT_ONCE))
+
+
+def pieces_by_user(jobs: JobArrays, history: JobArrays) -> Ints:
+    """For each job, the number of the piece of the history that has its user's jobs."""
+    return (jobs.group("user") % np.uint64(len(history) // JOBS_IN_A_PIECE + 1)).astype(np.int64)
+
+
+class FeatureSet:
+    """The features that a target learns from. A column is named `group.feature`, or `feature` for the job itself."""
+
+    def __init__(self, features: list[Feature], *, by_user: bool) -> None:
+        self.features, self.by_user = features, by_user
+        each = [(feature, group) for feature in features for group in feature.groups or ("",)]
+        self.columns = {f"{group}.{feature.name}".lstrip("."): at for at, (feature, group) in enumerate(each)}
+        self.topics = np.array(
+            [feature.topic or (GROUP_TOPICS[group][0] if group else "job") for feature, group in each]
+        )
+        self._groups = np.array([GROUPS.index(group if group in GROUPS else "site") for _, group in each])
+
+    def compute(self, query: AsOfQuery) -> Floats:
+        """A row for each job. A column is NaN for a job that lacks its group, as one without a name does."""
+        matrix, at = np.empty((len(self.columns), len(query.jobs)), dtype=np.float32), 0
+        for feature in self.features:
+            matrix[at : (at := at + max(len(feature.groups), 1))] = feature.compute(query, feature.groups)
+        matrix[(query.jobs.groups == MISSING)[self._groups]] = np.nan
+        return matrix.T
+
+    def of_query(self, query: AsOfQuery) -> "FeatureFrame":
+        matrix = np.ascontiguousarray(self.compute(query))
+        return FeatureFrame(self, query.jobs, query.as_of, matrix, query.site.timeline)
+
+    def of_rows(self, timeline: Timeline, rows: Ints, as_of: Ints, mapper: Mapper = map) -> "FeatureFrame":
+        """For jobs of a history of any length. `mapper` may work on its pieces side by side."""
+        matrix, jobs = np.empty((len(rows), len(self.columns)), dtype=np.float32), timeline.jobs[rows]
+        whole_site = SiteHistory(timeline.during(as_of)) if self.by_user else None
+        if self.by_user:
+            piece_of_job = pieces_by_user(timeline.jobs, timeline.jobs)
+            piece = piece_of_job[rows]
+        else:
+            piece = timeline.jobs.submit.searchsorted(as_of) // (2 * JOBS_IN_A_PIECE)
+
+        def fill(number: int) -> None:
+            places, own = np.flatnonzero(piece == number), None
+            if self.by_user:
+                own = UserHistory(
+                    timeline.jobs[(piece_of_job == number) & (timeline.jobs.submit < as_of[places].max())]
+                )
+            site = whole_site or SiteHistory(timeline.during(as_of[places]))
+            for some in in_turns(places):
+                matrix[some] = self.compute(AsOfQuery(jobs[some], as_of[some], site, own))
+
+        list(mapper(fill, np.unique(piece).tolist()))
+        return FeatureFrame(self, jobs, as_of, matrix, timeline)
+
+    def __reduce__(self) -> str:
+        """It is sent to another process by name, since its functions cannot be."""
+        return "HISTORY" if self is HISTORY else "QUEUE"
+
+
+HISTORY = FeatureSet([*history.FEATURES, *neighbours.FEATURES], by_user=True)
+QUEUE = FeatureSet(queue.FEATURES, by_user=False)
+
+
+@dataclass(frozen=True)
+class FeatureFrame:
+    """Jobs, each at a time, with what was known about them then."""
+
+    features: FeatureSet
+    jobs: JobArrays
+    as_of: Ints
+    matrix: Floats
+    """A row for each job, and a column for each of `features.columns`."""
+    site: Timeline
+
+    def __len__(self) -> int:
+        return len(self.as_of)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "FeatureFrame":
+        return FeatureFrame(self.features, self.jobs[which], self.as_of[which], self.matrix[which], self.site)
+
+    def column(self, name: str) -> Floats:
+        return self.matrix[:, self.features.columns[name]]

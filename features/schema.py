@@ -1,0 +1,132 @@
+"""The job table: one row per attempt."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jobrisk.features.arrays import Floats, Hashes, Ints, combined, hashed
+
+TIME = "datetime64[s, UTC]"
+AT_SUBMISSION = {
+    "job_id": "str",
+    "cluster": "str",
+    "array_id": "str",
+    "user": "str",
+    "account": "str",
+    "partition": "str",
+    "qos": "str",
+    "name": "str",
+    "workdir": "str",
+    "command": "str",
+    "submit": TIME,
+    "nodes": "Int64",
+    "cpus": "Int64",
+    "gpus": "Int64",
+    "mem_mb": "Int64",
+    "time_limit_s": "Int64",
+}
+LATER = {
+    "start": TIME,
+    "node_list": "str",
+    "end": TIME,
+    "state": "str",
+    "exit_code": "Int64",
+    # True where the log had no start times, so that a missing start does not mean "never ran".
+    "start_unknown": "bool",
+}
+DTYPES = AT_SUBMISSION | LATER
+KEY = ["cluster", "job_id", "submit"]
+REQUIRED = ("job_id", "user", "submit", "end", "state")
+TIMES = ("submit", "start", "end")
+SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
+EARLIER_RUN = "@"
+"""Between the id and the start of a run that shares its key with a later one."""
+HALF_WRITTEN = "half_written"
+"""A column beside the table's own. For a last line without its line break, it names the column that may be cut."""
+
+HOUR = 3_600
+DAY = 86_400
+NEVER = 2**40
+"""The time, in seconds, of an event that has not happened."""
+
+
+def complete(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Typed columns as a job table: every column present, in order, with its dtype."""
+
+    def column(name: str) -> "pd.Series[Any]":
+        if name not in jobs:
+            return pd.Series(False if name == "start_unknown" else None, jobs.index, DTYPES[name])
+        return found if (found := jobs[name]).dtype == DTYPES[name] else found.astype(DTYPES[name])
+
+    table = pd.DataFrame({name: column(name) for name in DTYPES}, copy=False)
+    table.attrs = jobs.attrs
+    return table
+
+
+def seconds(times: "pd.Series[Any]") -> Ints:
+    """Seconds since 1970, or NEVER."""
+    values = times.to_numpy(dtype="datetime64[s]")
+    return np.where(np.isnat(values), NEVER, values.astype(np.int64))
+
+
+def timestamps(times: Ints) -> "pd.Series[Any]":
+    """The inverse of `seconds`."""
+    values = np.where(times >= NEVER, np.datetime64("NaT", "s"), times.astype("datetime64[s]"))
+    return pd.Series(pd.DatetimeIndex(values, tz="UTC"))
+
+
+def iso(moment: int) -> str:
+    return f"{np.datetime64(int(moment), 's')}Z"
+
+
+def numbers(column: "pd.Series[Any]") -> Floats:
+    return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def job_ids(jobs: pd.DataFrame) -> "pd.Series[str]":
+    """The ids as the scheduler gave them, without the mark of an earlier run."""
+    ids = jobs["job_id"]
+    marked = ids.str.contains(EARLIER_RUN, regex=False).any()
+    return ids.str.replace(rf"{EARLIER_RUN}[\d-]*$", "", regex=True) if marked else ids
+
+
+def identities(jobs: pd.DataFrame) -> Hashes:
+    """A hash of each job's key. A later run of the job does not change it."""
+    return combined(hashed(jobs["cluster"]), hashed(job_ids(jobs)), seconds(jobs["submit"]).astype(np.uint64))
+
+
+def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Jobs by submission, then id: one order, however the records arrived. The index moves with them."""
+    order = new_order(jobs)
+    return jobs if order is None else jobs.take(order)
+
+
+def new_order(jobs: pd.DataFrame) -> Ints | None:
+    """The places that `in_order` takes, or None if the jobs are in order already."""
+    submit = seconds(jobs["submit"])
+    order = np.argsort(submit, kind="stable")
+    submit, ids = submit[order], jobs["job_id"].array.take(order)
+    digits = pc.binary_length(pa.array(ids)).to_numpy(zero_copy_only=False)
+    # Comparing text is slow, so only the seconds whose jobs are not in order already get the full sort.
+    ascending = (digits[:-1] < digits[1:]) | ((digits[:-1] == digits[1:]) & (ids[:-1] < ids[1:]))
+    mixed = np.isin(submit, submit[1:][(submit[:-1] == submit[1:]) & ~ascending])
+    owners = {name: jobs[name].array.take(order[mixed]) for name in ("cluster", "user")}
+    keys = pa.table({"submit": submit[mixed], "digits": digits[mixed], "job_id": ids[mixed], **owners})
+    order[mixed] = order[mixed][pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
+    return None if (order[1:] > order[:-1]).all() else order
+
+
+def as_of(jobs: pd.DataFrame, now: int) -> pd.DataFrame:
+    """The table as an export at `now` would have shown it, jobs submitted in that second included."""
+    jobs = jobs[seconds(jobs["submit"]) <= now]
+    started, ended = seconds(jobs["start"]) < now, seconds(jobs["end"]) < now
+    return jobs.assign(
+        start=jobs["start"].where(started),
+        node_list=jobs["node_list"].where(started),
+        end=jobs["end"].where(ended),
+        state=jobs["state"].where(ended, "RUNNING").where(started | ended, "PENDING"),
+        exit_code=jobs["exit_code"].where(ended),
+    )

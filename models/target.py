@@ -1,0 +1,49 @@
+"""What a thing to predict has to provide. To add one, write its module and list it in `retraining.TARGETS`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from jobrisk.features.arrays import Floats, Ints
+from jobrisk.features.registry import FeatureFrame, FeatureSet
+from jobrisk.models.records import FitRecord
+from jobrisk.models.runner import Runner
+from jobrisk.models.sampling import TrainingWindow
+
+Predictions: TypeAlias = dict[str, Floats]
+
+
+class Model(Protocol):
+    @property
+    def features(self) -> FeatureSet: ...
+
+    def predict(self, frame: FeatureFrame) -> Predictions:
+        """Columns of the score, by name, from a frame of `features`."""
+
+
+class Target(Protocol):
+    @property
+    def features(self) -> FeatureSet: ...
+
+    def examples(self, window: TrainingWindow) -> tuple[Ints, Ints]:
+        """The rows of the jobs to learn from, and the time as of which each is to be seen."""
+
+    def fit(self, window: TrainingWindow, examples: FeatureFrame, runner: Runner) -> tuple[Model, Mapping[str, Any]]:
+        """The model, from the features of those examples, and the fields of `FitRecord` that tell how it was chosen."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One window's models, by the name of their target."""
+
+    models: dict[str, Model]
+    record: FitRecord
+
+    @property
+    def feature_sets(self) -> list[FeatureSet]:
+        return list(dict.fromkeys(model.features for model in self.models.values()))
+
+    def predict(self, frames: Mapping[FeatureSet, FeatureFrame]) -> Predictions:
+        """Every model's columns, from a frame of the same jobs for each of `feature_sets`."""
+        found = (model.predict(frames[model.features]) for model in self.models.values())
+        return {name: values for columns in found for name, values in columns.items()}

@@ -1,0 +1,207 @@
+"""An evaluation's tables: a replay's predictions against what then happened, and against the simple rules."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import mean_pinball_loss
+
+from jobrisk.features import history
+from jobrisk.features.arrays import MISSING, Bools, Floats, Ints, combined, hashed
+from jobrisk.features.encoding import JobArrays
+from jobrisk.features.labels import KINDS
+from jobrisk.features.query import Feature
+from jobrisk.features.registry import TOPICS, FeatureFrame, FeatureSet
+from jobrisk.features.schema import DAY, HOUR, NEVER, iso
+from jobrisk.models.bmbp import bmbp_bounds
+from jobrisk.models.runner import Runner
+from jobrisk.models.runtime import RIVALS, accuracy
+from jobrisk.models.selection import alarm_threshold
+from jobrisk.predictor.evaluation.metrics import measure, precision_recall, ranking, reliability
+from jobrisk.predictor.evaluation.replay import Replay
+
+MODEL = "jobrisk"
+BURST_GAP_S = 60
+FIRST_JOBS = 5
+THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+MOST_CLUSTERS, MOST_TEXTS, _LONGEST_TEXT = 6, 3, 80
+_THRESHOLD_JOBS = 10_000
+_FOR_RULES = FeatureSet(
+    [
+        Feature("rate", history.USER, "The user's smoothed failure rate", history.smoothed_rate),
+        Feature("ended", history.CLOSEST, "How many jobs have ended", lambda query, groups: query.ended(groups).count),
+        Feature(
+            "last",
+            history.USER,
+            "Whether the last job with a label failed",
+            lambda query, groups: query.own.marks["failed"][history.last(query, groups, "labelled")],
+        ),
+    ],
+    by_user=True,
+)
+
+
+class LabelledJobs:
+    """The jobs of a replay that have a label, which are the only ones that can be measured."""
+
+    def __init__(self, result: Replay) -> None:
+        self._timeline, labelled = result.timeline, ~np.isnan(result.timeline.jobs.label[result.rows])
+        self._rows, self._as_of, self._window = result.rows[labelled], result.as_of[labelled], result.window[labelled]
+        self._records, self._reliance, self._jobs = result.records, result.reliance, result.timeline.jobs[self._rows]
+        self._predicted = {str(name): column.to_numpy()[labelled] for name, column in result.predicted.items()}
+        self._submission, self.failed = _submissions(result.timeline.jobs)[self._rows], self._jobs.label == 1
+        self._core_hours = np.nan_to_num(np.fmax(self._jobs.size("cpus"), 1) * self._jobs.runtime / HOUR)
+
+    def _rules(self, runner: Runner) -> tuple[dict[str, tuple[Floats, Floats]], FeatureFrame]:
+        """Each simple rule's risks and alarm thresholds. They see the same past as the model."""
+        jobs, outcomes, halfway = self._timeline.jobs, self._timeline.outcomes(), np.full(len(self._rows), 0.5)
+        known = jobs.end[outcomes].searchsorted([record.start for record in self._records])
+        skipped = max(known[0] - _THRESHOLD_JOBS, 0)
+        outcomes = outcomes[skipped : known[-1]]
+        rows, as_of = np.append(outcomes, self._rows), np.append(jobs.submit[outcomes], self._as_of)
+        both = _FOR_RULES.of_rows(self._timeline, rows, as_of, runner.each)
+        rate, labels, frame = both.column("user.rate").astype(float), jobs.label[outcomes], both[len(outcomes) :]
+        pasts = [slice(max(count - _THRESHOLD_JOBS, 0), count) for count in known - skipped]
+        chosen = [alarm_threshold(rate[p], labels[p], np.ones(p.stop - p.start)) if p.stop else 0.5 for p in pasts]
+        return {
+            "always succeeds": (0 * halfway, halfway),
+            "the user's failure rate": (rate[len(outcomes) :], np.array(chosen)[self._window]),
+            "same as the user's last job": (frame.column("user.last").astype(float), halfway),
+        }, frame
+
+    def failure(self, runner: Runner) -> dict[str, pd.DataFrame]:
+        """The tables that are about failure, by name."""
+        (rules, past), thresholds = self._rules(runner), np.array([record.threshold for record in self._records])
+        rivals = {MODEL: (self._predicted["p_fail"], thresholds[self._window]), **rules}
+        metrics = {name: measure(self.failed, risk, risk >= alarm) for name, (risk, alarm) in rivals.items()}
+        views = {}
+        for view, weights in self._views(past).items():
+            ours, *theirs = (ranking(self.failed, risk, weights) for risk, _ in rivals.values())
+            best = max(rule["brier_skill"] for rule in theirs)
+            views[view] = {"jobs": np.count_nonzero(weights), **ours, "best_rule_skill": best}
+        kinds = {kind: self._kind(kind) for kind in KINDS}
+        risks = {name: risk for name, (risk, _) in rivals.items()}
+        shares = (self._reliance / self._reliance.sum()).sort_values(ascending=False).rename(TOPICS)
+        return {
+            "metrics": _table(metrics, "predictor"),
+            "views": _table(views, "view"),
+            "kinds": _table(kinds, "kind"),
+            "alarms": self._alarms(),
+            "by_window": self._by_window(risks),
+            "reliance": shares.rename_axis("topic").to_frame("share"),
+            "precision_recall": precision_recall(
+                self.failed, {name: risk for name, risk in risks.items() if risk.any()}
+            ),
+            "reliability": reliability(self.failed, risks[MODEL]),
+        }
+
+    def _alarms(self) -> pd.DataFrame:
+        risk, rows = self._predicted["p_fail"], {}
+        days = max(np.ptp(self._as_of) / DAY, 1) if len(risk) else 1
+        lost = self.failed * self._core_hours
+        for threshold in THRESHOLDS:
+            alarm = risk >= threshold
+            warnings, right = (len(np.unique(self._submission[some])) for some in (alarm, alarm & self.failed))
+            rows[f"{threshold:g}"] = {
+                "warnings_a_day": warnings / days,
+                "right_share": right / warnings if warnings else math.nan,
+                "failures_caught_share": _mean(alarm[self.failed]),
+                "caught_core_hours": lost[alarm].sum(),
+                "caught_core_hour_share": lost[alarm].sum() / (lost.sum() or math.nan),
+            }
+        return _table(rows, "threshold")
+
+    def _by_window(self, risks: dict[str, Floats]) -> pd.DataFrame:
+        """Skill is against the whole test period's failure rate, which a window of only failures cannot flatter."""
+        rows = []
+        for number, record in enumerate(self._records):
+            failed = self.failed[served := self._window == number]
+            spread = _mean((failed - _mean(self.failed)) ** 2)
+            ours, *rules = (1 - _mean((risk[served] - failed) ** 2) / (spread or math.nan) for risk in risks.values())
+            counts = {"window_from": iso(record.start), "jobs": len(failed), "failed": int(failed.sum())}
+            scores = {"brier_skill": ours, "best_rule_skill": max(rules), "alarm_from": record.threshold}
+            rows.append(counts | scores | {"winner": record.described})
+        return pd.DataFrame(rows)
+
+    def _kind(self, kind: str) -> dict[str, float]:
+        happened, risk = self.failed & (self._jobs.kind == KINDS.index(kind)), self._predicted[f"p_{kind}"]
+        return {"jobs": int(happened.sum()), **ranking(happened, risk, np.ones(len(risk)))}
+
+    def _views(self, past: FeatureFrame) -> dict[str, Floats]:
+        return {
+            "every job": np.ones(len(self._rows)),
+            "per submission": 1 / np.bincount(self._submission)[self._submission],
+            "by core-hours": self._core_hours,
+            "a user's first jobs": 1.0 * (past.column("user.ended") < FIRST_JOBS),
+            "an application's first runs": 1.0 * (past.column("application.ended") == 0),
+        }
+
+    def runtime(self) -> pd.DataFrame:
+        limit, runtime = self._jobs.size("time_limit_s"), self._jobs.runtime
+        rivals = {
+            MODEL: (self._predicted["runtime_s"], self._predicted["runtime_bound_s"]),
+            **{name: (self._predicted[name], limit * np.nan) for name in RIVALS},
+            "requested limit": (limit, limit),
+        }
+        rows = {}
+        for name, (estimate, bound) in rivals.items():
+            known = ~np.isnan(estimate + runtime)
+            estimate, bound, actual = estimate[known], bound[known], runtime[known]
+            completed = ~self.failed[known] & ~np.isnan(bound)
+            rows[name] = {
+                "jobs": len(actual),
+                "accuracy": _mean(accuracy(estimate, actual)),
+                "absolute_error_s": _mean(np.abs(estimate - actual)),
+                "underestimated": _mean(estimate < actual),
+                "bound_coverage": _mean((actual <= bound)[completed]),
+            }
+        return _table(rows, "predictor")
+
+    def wait(self, level: float) -> pd.DataFrame:
+        started = self._jobs.start < NEVER
+        jobs, as_of = self._jobs[started], self._as_of[started]
+        waits, rivals = jobs.start - as_of, {MODEL: self._predicted["wait_bound_s"][started]}
+        rivals["BMBP"] = bmbp_bounds(self._timeline, jobs, as_of, level) if waits.any() else np.zeros(len(jobs))
+        figures = {
+            name: {
+                "jobs": len(waits),
+                "coverage": _mean(waits <= bound),
+                "median_bound_s": float(np.median(bound)) if len(bound) else math.nan,
+                "pinball_loss_s": mean_pinball_loss(waits, bound, alpha=level) if len(bound) else math.nan,
+            }
+            for name, bound in rivals.items()
+        }
+        return _table(figures, "predictor")
+
+
+def _submissions(jobs: JobArrays) -> Ints:
+    """One number for an array, or a burst: a user's jobs that follow one another within BURST_GAP_S."""
+    user = combined(jobs.group("user"), jobs.group("cluster"))
+    gaps = pd.Series(jobs.submit).groupby(user).diff()
+    bursts = (~(gaps <= BURST_GAP_S)).groupby(user).cumsum()
+    return pd.factorize(combined(user, hashed(bursts)))[0]
+
+
+def _mean(values: Floats | Bools) -> float:
+    return float(values.mean()) if len(values) else math.nan
+
+
+def _table(rows: dict[str, dict[str, Any]], axis: str) -> pd.DataFrame:
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(axis)
+
+
+def cluster_examples(jobs: pd.DataFrame, arrays: JobArrays) -> pd.DataFrame:
+    """The clusters with the most distinct texts, one for each user, so that a reader can check the clustering."""
+    rows = []
+    for of, column, exact in (("name", "name", "name"), ("path", "workdir", "dir")):
+        clusters = arrays.group(f"{of}_cluster")
+        firsts = np.flatnonzero(~pd.Index(arrays.group(exact)).duplicated() & (clusters != MISSING))
+        seen = jobs[["user", column]].take(firsts).assign(cluster=clusters[firsts])
+        seen["texts"] = seen.groupby("cluster")["user"].transform("size")
+        largest = seen[seen["texts"] > 1].sort_values("texts", ascending=False, kind="stable").drop_duplicates("user")
+        for cluster, user in zip(largest["cluster"][:MOST_CLUSTERS], largest["user"], strict=False):
+            texts = seen[column][seen["cluster"] == cluster].str.slice(0, _LONGEST_TEXT)
+            shown = ", ".join(texts.iloc[:: max(len(texts) // MOST_TEXTS, 1)].iloc[:MOST_TEXTS])
+            rows.append((of, user, int(np.sum(clusters == cluster)), len(texts), shown))
+    return pd.DataFrame(rows, columns=["of", "user", "jobs", "distinct", "for_example"])

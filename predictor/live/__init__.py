@@ -1,1 +1,0 @@
-"""Asking a live Slurm for its accounting and its queue."""

@@ -1,0 +1,148 @@
+"""Scores as CSV, JSON, a card for one job, or a table for more. It needs no data frame, so a client stays light."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias
+
+import click
+
+from jobrisk.predictor.output.terminal import print_columns
+from jobrisk.predictor.output.wording import cell_for_spreadsheet, clock, counted, for_terminal, model_age, percent
+
+COLUMNS: dict[str, Any] = {
+    "job_id": "str",
+    "cluster": "str",
+    "submit": None,
+    "p_fail": "float64",
+    "tasks": "int64",
+    **dict.fromkeys(["p_timeout", "p_out_of_memory", "p_node_fail", "p_error"], "float64"),
+    **dict.fromkeys(["runtime_s", "runtime_bound_s", "wait_bound_s"], "Int64"),
+    "wait_note": "str",
+    "core_hours_at_risk": "float64",
+    "reasons": "object",
+    "advice": "object",
+    "as_of": None,
+    "user": "str",
+}
+"""The columns of a score, in order, with their types in a data frame. Those without one are times."""
+TIMES = {name for name, dtype in COLUMNS.items() if dtype is None}
+WHOLE_NUMBERS = {name for name, dtype in COLUMNS.items() if dtype == "Int64"}
+_Job: TypeAlias = dict[str, Any]
+
+
+def show(answer: dict[str, Any], output_format: str, *, compared: bool) -> None:
+    scores = answer["scores"]
+    if output_format == "json":
+        click.echo("[" + ",".join(f"\n{json.dumps(score)}" for score in scores) + "\n]")
+    elif output_format == "csv":
+        _show_csv(scores)
+    else:
+        if compared:
+            _show_partitions(scores)
+        elif len(scores) == 1:
+            click.echo(card(answer["jobs"][0] | scores[0], answer["wait_level"], submitted=answer["submitted"]))
+        else:
+            # In place, since a copy of a long queue would be the command's peak of memory.
+            for job, score in zip(answer["jobs"], scores, strict=True):
+                score.update(job)
+            _show_table(scores)
+        if compared or len(scores) > 1:
+            for note in dict.fromkeys(each["wait_note"] for each in scores if each["wait_note"]):
+                click.echo(for_terminal(f"Wait: {note}."))
+        click.echo(model_age(answer["model_age_s"], answer["history_age_s"]))
+
+
+def _show_csv(scores: list[_Job]) -> None:
+    def cell(value: Any) -> Any:
+        value = "; ".join(value) if isinstance(value, list) else value
+        return for_terminal(cell_for_spreadsheet(value)) if isinstance(value, str) else value
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(scores[0] if scores else COLUMNS)
+    writer.writerows(map(cell, score.values()) for score in scores)
+
+
+def _show_table(jobs: list[_Job]) -> None:
+    lines = sorted(_arrays_on_one_line(jobs), key=lambda job: (-(job["core_hours_at_risk"] or 0), -job["p_fail"]))
+    columns = _columns(lines, "job_id", "p_fail")
+    columns["core-h at risk"] = [job["core_hours_at_risk"] for job in lines]
+    columns |= _columns(lines, *["tasks"] * any(job["tasks"] > 1 for job in lines), "user", "name", "partition")
+    columns |= _times(lines) | {"why": [next(iter(job["reasons"]), "") for job in lines]}
+    print_columns(columns, {"core-h at risk": "{:,.1f}"})
+
+
+def _show_partitions(scores: list[_Job]) -> None:
+    finish = [
+        each["finish_s"] and f"{datetime.fromisoformat(each['submit']) + timedelta(seconds=each['finish_s']):%FT%TZ}"
+        for each in scores
+    ]
+    print_columns(
+        _columns(scores, "cluster", "partition", "p_fail") | _times(scores) | {"expected to finish by": finish}
+    )
+    for line in scores[0]["advice"]:
+        click.echo(f"Advice: {for_terminal(line)}")
+
+
+def _columns(jobs: list[_Job], *names: str) -> dict[str, list[Any]]:
+    columns = {name: [job.get(name) for job in jobs] for name in names}
+    return {name: values for name, values in columns.items() if not jobs or values.count(None) < len(values)}
+
+
+def _times(jobs: list[_Job]) -> dict[str, list[Any]]:
+    return {
+        "starts within": ["held" if job["wait_bound_s"] is None else clock(job["wait_bound_s"]) for job in jobs],
+        "runs for": [job["runtime_s"] and clock(job["runtime_s"]) for job in jobs],
+    }
+
+
+def _arrays_on_one_line(jobs: list[_Job]) -> Iterator[_Job]:
+    """Each array's riskiest row, with the mean risk, the longest wait and the totals of them all."""
+    arrays: dict[object, list[_Job]] = {}
+    for at, job in enumerate(jobs):
+        arrays.setdefault((job["cluster"], job["user"], job["array_id"]) if job.get("array_id") else at, []).append(job)
+    for rows in arrays.values():
+        if len(rows) == 1:
+            yield rows[0]
+            continue
+        tasks = sum(job["tasks"] for job in rows)
+        yield max(rows, key=lambda job: job["p_fail"]) | {
+            "job_id": f"{rows[0]['array_id']}_*",
+            "tasks": tasks,
+            "p_fail": sum(job["p_fail"] * job["tasks"] for job in rows) / tasks,
+            "core_hours_at_risk": sum(job["core_hours_at_risk"] or 0.0 for job in rows),
+            "wait_bound_s": max((job["wait_bound_s"] for job in rows if job["wait_bound_s"] is not None), default=None),
+        }
+
+
+_KINDS = {"p_error": "error", "p_timeout": "timeout", "p_out_of_memory": "out of memory", "p_node_fail": "node failure"}
+
+
+def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> str:
+    """`score` is a row of scores, and may also have `name`. A job that is not `submitted` has no id to show."""
+    kinds = sorted((kind for kind in _KINDS if score[kind] >= 0.01), key=lambda kind: -score[kind])
+    split = f" ({', '.join(f'{_KINDS[kind]} {percent(score[kind])}' for kind in kinds)})" if kinds else ""
+    about: list[Any] = [
+        submitted and score["job_id"],
+        score.get("name"),
+        score["user"],
+        score["tasks"] > 1 and counted(score["tasks"], "task"),
+    ]
+    runtime, wait = "the log records no start times", [score.get("wait_note")]
+    if score.get("runtime_s") is not None:
+        runtime = f"about {clock(score['runtime_s'])}; {clock(score['runtime_bound_s'])} is enough 95 times in 100"
+    if score["wait_bound_s"] or not wait[0]:
+        wait.insert(0, f"at most {clock(score['wait_bound_s'])} more, {round(100 * wait_level)} times in 100")
+    lines = {
+        "Job": [", ".join(filter(None, about))],
+        "Risk": [percent(score["p_fail"]) + split],
+        "Why": score["reasons"],
+        "Advice": score["advice"],
+        "Runtime": [runtime],
+        "Wait": ["; ".join(filter(None, wait))],
+    }
+    return "\n".join(
+        f"{'' if at else f'{label}:':9}{for_terminal(text)}" for label in lines for at, text in enumerate(lines[label])
+    )

@@ -1,0 +1,42 @@
+"""Plain tables on stdout, and progress bars on stderr."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from jobrisk.predictor.output import wording
+
+if TYPE_CHECKING:
+    from jobrisk.models.runner import Track
+
+
+@contextmanager
+def progress(description: str) -> Iterator["Track | None"]:
+    """A pulse while the block runs, and a bar for each counted task in it. Only on a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        bars.add_task(description, total=None)
+        yield lambda steps, total, task: bars.track(steps, total, description=task)
+
+
+def print_columns(columns: Mapping[str, list[Any]], shapes: Mapping[str, str] = {}) -> None:
+    """Numbers to the right, text to the left. Nothing is cut or wrapped, so the output can be searched."""
+    from rich.cells import cell_len
+
+    padded = []
+    for name, values in columns.items():
+        texts, numbers = wording.cells(values, shapes.get(name, ""))
+        cells = [name, *texts]
+        widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+        widest = max(widths)
+        pads = (" " * (widest - width) for width in widths)
+        padded.append([pad + cell if numbers else cell + pad for cell, pad in zip(cells, pads, strict=True)])
+    click.echo("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))

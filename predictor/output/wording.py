@@ -1,0 +1,82 @@
+"""Lengths of time, sizes and sets of names, as people read and type them."""
+
+import re
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import TYPE_CHECKING
+
+MARGIN_NOTE = "Brier scores on held-out jobs: lower is better. The first wins unless another is clearly ahead."
+_SHAPES = {float: "{:,.3f}", int: "{:,}"}
+_SPANS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+_LONGEST_TEXT = 80
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cells(values: Sequence[object], shape: str = "") -> tuple[list[str], bool]:
+    """A column's values as text, and whether they are numbers."""
+    numbers = next((_SHAPES.get(type(value)) for value in values if value is not None), None)
+    write = ((shape or numbers) if numbers else "{}").format
+    return ["-" if value is None else for_terminal(write(value)) for value in values], bool(numbers)
+
+
+def percent(chance: float) -> str:
+    return "under 1%" if chance < 0.005 else "over 99%" if chance >= 0.995 else f"{chance:.0%}"
+
+
+def span(seconds: float) -> str:
+    """In whole units, of which there are at least two: `90 minutes`, `2 hours`."""
+    unit, length = next(((unit, length) for unit, length in _SPANS if seconds >= 2 * length), ("second", 1))
+    return counted(int(seconds // length), unit)
+
+
+def model_age(model_s: int, history_s: int) -> str:
+    return f"The model is {span(model_s)} old, and the newest record {span(history_s)}."
+
+
+def clock(seconds: float) -> str:
+    """As Slurm takes it: `6:00:00`, `2-12:00:00`."""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    return f"{f'{days}-{hour:02}' if days else hour}:{minute:02}:{second:02}"
+
+
+def memory(megabytes: int) -> str:
+    return f"{megabytes}M" if megabytes % 1_024 else f"{megabytes // 1_024}G"
+
+
+def glob(texts: Sequence[str]) -> str:
+    """A short pattern that matches them all: `relax_*`."""
+    if len(set(texts)) == 1 and len(texts[0]) <= _LONGEST_TEXT:
+        return texts[0]
+    head = commonprefix(list(texts)).rstrip("0123456789")[:_LONGEST_TEXT]
+    tail = commonprefix([text[len(head) :][::-1] for text in texts]).rstrip("0123456789")[: _LONGEST_TEXT // 4]
+    return f"{head}*{tail[::-1]}"
+
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA = r"'*[=+\-@\t\r]"
+
+
+def for_terminal(text: str) -> str:
+    """Control characters as visible escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def for_spreadsheet(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """An apostrophe before each cell that would run as a formula, or that looks already escaped."""
+    return cells.str.replace(f"^({_FORMULA})", r"'\1", regex=True)
+
+
+def cell_for_spreadsheet(cell: str) -> str:
+    return f"'{cell}" if re.match(_FORMULA, cell) else cell
+
+
+def from_spreadsheet(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """The inverse of `for_spreadsheet`."""
+    return cells.str.replace(f"^'({_FORMULA})", r"\1", regex=True) if cells.str.startswith("'").any() else cells

@@ -1,0 +1,1 @@
+"""Grid Engine: the accounting file and qacct's output."""

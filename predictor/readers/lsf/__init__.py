@@ -1,0 +1,1 @@
+"""LSF's lsb.acct."""

@@ -1,0 +1,1 @@
+"""PBS Pro, OpenPBS and Torque: the accounting log and qstat's JSON."""

@@ -1,0 +1,1 @@
+"""Slurm's own outputs: what they share, its JSON, its Key=Value forms and its database's table."""

@@ -1,0 +1,124 @@
+"""The one scoring function. The command, Python and the server all come here, after the same validation."""
+
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from jobrisk.features.arrays import Floats, Ints, combined, hashed
+from jobrisk.features.encoding import JobArrays
+from jobrisk.features.query import AsOfQuery
+from jobrisk.features.registry import HISTORY, in_turns
+from jobrisk.features.schema import HOUR, iso, timestamps
+from jobrisk.models.runner import Runner
+from jobrisk.models.target import Fit, Predictions
+from jobrisk.predictor.explain.advice import advice
+from jobrisk.predictor.explain.evidence import Evidence
+from jobrisk.predictor.explain.reasons import reasons
+from jobrisk.predictor.output.scores import COLUMNS, TIMES, WHOLE_NUMBERS
+from jobrisk.predictor.scoring.known_jobs import Batch, KnownJobs, OwnJobs
+from jobrisk.predictor.scoring.requests import Requests
+
+Scores: TypeAlias = dict[str, Any]
+"""For each column, an array with an element for each job. Times are in seconds, and an unknown number is NaN."""
+_WAIT_NOTES = {"no waits": "the log records no waits", "BMBP": "few waits are on record, so the bound is rough"}
+
+
+def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runner) -> Scores:
+    """Predict, explain and advise on some pending jobs.
+
+    Parameters
+    ----------
+    fit : the models that serve at `now`.
+    known : the history.
+    requests : the jobs to score. What they leave out is imputed.
+    now : the time of the score, in seconds since 1970. Only what happened before it is used.
+    runner : scores the batches of a long queue side by side.
+
+    Examples
+    --------
+    Jobs A and B of one user were submitted at 09:00 and 09:10, and both are pending at 09:30. Scored together at
+    09:30, each knows that the other waits, and how every job had ended by 09:29:59.
+    """
+    batches = known.batches(requests.table["user"])
+    table = known.imputed(requests.table, batches)
+    submit = table["submit"].to_numpy()
+    jobs, encoder = known.encoder.requests(
+        table.drop_columns("submit").append_column("submit", [np.minimum(submit, now)])
+    )
+    known.add_waiting(table, encoder)
+    site, array_tasks = known.site(), _array_tasks(table, jobs)
+
+    def score_piece(own: OwnJobs, places: Ints) -> Scores:
+        query = AsOfQuery(jobs[places], np.full(len(places), now), site, own.history)
+        frames = {features: features.of_query(query) for features in fit.feature_sets}
+        predicted, evidence = fit.predict(frames), Evidence(query, own.requests, table, places)
+        explained = {
+            "reasons": reasons(evidence, predicted["p_fail"], fit.models["failure"], frames[HISTORY]),
+            "advice": advice(evidence, predicted, array_tasks[places]),
+        }
+        return predicted | {name: np.fromiter(each, object) for name, each in explained.items()}
+
+    def score_batch(batch: Batch) -> list[tuple[Ints, Scores]]:
+        return [(some, score_piece(own, some)) for own, places in known.own(batch, jobs) for some in in_turns(places)]
+
+    places, parts = zip(*chain.from_iterable(runner.each(score_batch, batches)), strict=True)
+    order = np.argsort(np.concatenate(places))
+    scores = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    holds, usual_note = requests.holds, _WAIT_NOTES.get(fit.record.wait_method)
+    scores |= {name: table[name].to_numpy() for name in ("job_id", "cluster", "user")}
+    return in_column_order(
+        scores
+        | {
+            "submit": submit,
+            "as_of": np.full(len(jobs), now),
+            "tasks": jobs.tasks,
+            "core_hours_at_risk": _core_hours_at_risk(jobs, scores),
+            "wait_bound_s": np.where(list(map(bool, holds)), np.nan, scores["wait_bound_s"]),
+            "wait_note": np.array(
+                [f"held ({hold}), so its wait is not the queue's" if hold else usual_note for hold in holds], object
+            ),
+        }
+    )
+
+
+def _array_tasks(table: pa.Table, jobs: JobArrays) -> Ints:
+    """How many tasks of each job's array are waiting, in whichever rows they are listed."""
+    if not jobs.in_array.any():
+        return jobs.tasks
+    array = pd.factorize(combined(jobs.group("cluster"), jobs.group("user"), hashed(table["array_id"])))[0]
+    return np.where(jobs.in_array, np.bincount(array, jobs.tasks)[array], jobs.tasks).astype(np.int64)
+
+
+def _core_hours_at_risk(jobs: JobArrays, predicted: Predictions) -> Floats:
+    """A timeout burns the whole limit, and another failure about as long as the job is expected to run."""
+    limit = jobs.size("time_limit_s")
+    runtime = np.where(np.isnan(predicted["runtime_s"]), limit, predicted["runtime_s"])
+    seconds = predicted["p_fail"] * runtime + predicted["p_timeout"] * np.fmax(limit - runtime, 0)
+    return np.asarray(jobs.tasks * np.fmax(jobs.size("cpus"), 1) * seconds / HOUR)
+
+
+def in_column_order(scores: Scores) -> Scores:
+    """A new target's columns follow the documented ones."""
+    return {name: scores[name] for name in COLUMNS if name in scores} | scores
+
+
+def as_frame(scores: Scores) -> pd.DataFrame:
+    def typed(name: str, values: Any) -> "pd.Series[Any]":
+        return timestamps(np.asarray(values, np.int64)) if name in TIMES else pd.Series(values, dtype=COLUMNS.get(name))
+
+    return pd.DataFrame({name: typed(name, values) for name, values in scores.items()})
+
+
+def as_records(scores: Scores) -> list[dict[str, Any]]:
+    """The same values as `as_frame`, ready for JSON."""
+
+    def plain(name: str, value: Any) -> Any:
+        return (
+            None if value != value else iso(value) if name in TIMES else int(value) if name in WHOLE_NUMBERS else value
+        )
+
+    columns = [[plain(name, value) for value in values.tolist()] for name, values in scores.items()]
+    return [dict(zip(scores, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -1,0 +1,190 @@
+"""Adding records to a store, and refitting when a window is due."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from jobrisk.features.attempts import ShiftedTimesError
+from jobrisk.features.clustering import Clusters
+from jobrisk.features.encoding import CLUSTERED_COLUMNS, Encoder, JobArrays
+from jobrisk.features.schema import DAY, NEVER, complete, in_order
+from jobrisk.features.timeline import Timeline
+from jobrisk.models import sampling
+from jobrisk.models.runner import Runner
+from jobrisk.models.schedule import Window, windows_after, windows_from_scratch
+from jobrisk.models.settings import Settings
+from jobrisk.models.target import Fit
+from jobrisk.predictor.store import cache, files, lookback
+from jobrisk.predictor.store.files import DamagedStoreError
+from jobrisk.predictor.store.folder import MANIFEST, Store
+from jobrisk.predictor.store.history import History, read_part
+from jobrisk.predictor.store.manifest import Manifest
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """New records, and how far their sources have now been read."""
+
+    jobs: pd.DataFrame
+    slurm_read_until: dict[str, int] = field(default_factory=dict)
+    carried: dict[str, Any] = field(default_factory=dict)
+
+
+def train(
+    store: Store,
+    read: Callable[[], Arrival],
+    settings: Settings,
+    timezone: str,
+    clock: int,
+    runner: Runner,
+    *,
+    discard_history: bool = False,
+) -> None:
+    """Fit afresh, on the given jobs together with those that the store holds already.
+
+    `read` gives the jobs. Called here, it lets them be freed once they are stored.
+    """
+    arrival = read()
+    store.create()
+    with store.writing():
+        history, before = (store.new_history(), None) if discard_history else _stored_history(store, timezone)
+        stored, history = history.jobs, history.add(arrival.jobs, timezone, clock).history
+        arrival = replace(arrival, jobs=pd.DataFrame())
+        pa.default_memory_pool().release_unused()
+        manifest = Manifest(
+            settings=settings,
+            timezone=timezone,
+            trained_at=min(clock, max((part.last_event for part in history.parts), default=clock) + 1),
+            history_folder=history.folder.name,
+            parts=history.parts,
+            replaced_folders=() if discard_history else _set_aside(store, history, before),
+            slurm_read_until=(before.slurm_read_until if before else {}) | arrival.slurm_read_until,
+            carried_file=before.carried_file if before else "",
+        )
+        manifest = store.with_carried(manifest, arrival.carried)
+        store.commit(_with_current_window(store, manifest, None, NEVER, clock, runner))
+    if stored:
+        _log.warning(f"The {stored:,} jobs that the store held are kept. To start afresh instead, give --replace.")
+    if before and before.settings != settings:
+        changes = (
+            f"{name} is now {value}, not {vars(before.settings)[name]}"
+            for name, value in vars(settings).items()
+            if value != vars(before.settings)[name]
+        )
+        _log.warning(f"The store's settings have changed: {'; '.join(changes)}.")
+    for name in manifest.replaced_folders:
+        _log.warning(f"An earlier history is set aside in {store.folder / name}. It can be read as a LOG.")
+
+
+def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | None]:
+    """The store's history and manifest. From a damaged store, a new history of every part that can still be read."""
+    manifest = None
+    if (store.folder / MANIFEST).exists():
+        with suppress(DamagedStoreError):
+            manifest = store.manifest()
+            history = store.read(store.history)
+            for part in history.parts:
+                history.read(part)
+            return history, manifest
+    folders = [path for path in store.histories() if not (manifest and path.name in manifest.replaced_folders)]
+    paths = sorted((path for folder in folders for path in folder.glob("jobs-*")), key=os.path.getmtime)
+    history = store.new_history()
+    for path in paths:
+        try:
+            history = history.add(in_order(read_part(path)), timezone).history
+        except (DamagedStoreError, ShiftedTimesError):
+            _log.warning(f"{path} cannot be merged in, so its jobs are in the store only if the logs have them.")
+    # Whatever `--slurm` had fetched may be among what is lost.
+    return history, manifest and replace(manifest, slurm_read_until={})
+
+
+def _set_aside(store: Store, history: History, before: Manifest | None) -> tuple[str, ...]:
+    """The folders of a damaged store stay as they are, in case more can be saved from them."""
+    if before and before.history_folder == history.folder.name:
+        return before.replaced_folders
+    return tuple(path.name for path in store.histories() if path != history.folder)
+
+
+def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Runner) -> bool:
+    """Add records, and refit if a window is due or the cache is stale. Returns whether a model was fitted."""
+    with store.writing():
+        before = store.read(lambda manifest: manifest)
+        change = store.history(before).add(arrival.jobs, timezone, clock)
+        _log.info(f"{len(change.jobs):,} jobs are new or changed.")
+        read_until = before.slurm_read_until | arrival.slurm_read_until
+        manifest = replace(before, parts=change.history.parts, slurm_read_until=read_until)
+        manifest = store.with_carried(manifest, arrival.carried)
+        try:
+            cache.model_bytes(store.folder, before)
+            known = cache.load_encoder(store.folder, before)
+        except cache.StaleCacheError:
+            _log.info("Rebuilding the model from the history.")
+            known, manifest = None, replace(manifest, schedule=())
+        encoder = None
+        if known and not change.reworded:
+            encoder = known.knowing(change.jobs)
+            if encoder.clusters is not known.clusters:
+                manifest = cache.save_clusters(store.folder, manifest, encoder.clusters)
+        manifest = _with_current_window(store, manifest, encoder, change.earliest, clock, runner)
+        if manifest != before:
+            store.commit(manifest)
+        return manifest.model_file != before.model_file
+
+
+def fit_at(history: History, encoder: Encoder, start: int, settings: Settings, runner: Runner) -> Fit:
+    """Fit a window from just the part of the history that it needs."""
+    # Imported here so that an update with no refit due does not wait for scikit-learn.
+    from jobrisk.models.retraining import fit_windows
+
+    longest = settings.training_days[0]
+    pool = lookback.outcomes(
+        history, settings.policy, int(max(0, start - longest * DAY)), start, sampling.MOST_OUTCOMES
+    )
+    pool = pool[sampling.window_begins(pool["end"].to_numpy(), start, longest, longest) :]
+    users, since = pool["user"].unique(), int(pool["submit"].to_numpy().min(initial=start))
+    del pool
+    encoded = {-1: encoder.jobs(complete(pd.DataFrame()))}
+    for part, jobs in lookback.jobs_in_sight(history, users, since, start, site=True):
+        encoded[part.first_submit] = encoder.jobs(in_order(jobs), for_sampling=True)
+    timeline = Timeline(JobArrays.joined(encoded.pop(first) for first in sorted(encoded)))
+    pa.default_memory_pool().release_unused()
+    return fit_windows(timeline, [start], settings, runner)[0]
+
+
+def _with_current_window(
+    store: Store, manifest: Manifest, encoder: Encoder | None, earliest_change: int, clock: int, runner: Runner
+) -> Manifest:
+    """Fit the newest window, unless its model is there and nothing from before its start has changed.
+
+    Without an encoder, the clusters are made afresh.
+    """
+    history, settings = store.history(manifest), manifest.settings
+    if encoder is None:
+        encoder, parts = Encoder(settings.policy, settings.clustering, Clusters()), history.parts
+        for part in runner.tracked(parts, len(parts), "Clustering") if settings.clustering == "fuzzy" else ():
+            encoder = encoder.knowing(files.read_by_user(history.folder / part.file, columns=CLUSTERED_COLUMNS))
+        encoder = replace(encoder, clusters=Clusters(encoder.clusters.table))
+        manifest = cache.save_clusters(store.folder, manifest, encoder.clusters)
+    settled = [window for window in manifest.schedule if window.start <= earliest_change]
+    schedule = _extended(settled, history, manifest, clock)
+    if len(schedule) == len(settled) == len(manifest.schedule):
+        return manifest
+    fit = fit_at(history, encoder, schedule[-1].start, settings, runner)
+    return cache.save_fit(store.folder, replace(manifest, schedule=tuple(schedule)), fit)
+
+
+def _extended(settled: list[Window], history: History, manifest: Manifest, clock: int) -> list[Window]:
+    """The clock keeps a record with a mistyped year from opening a window in the future."""
+    outcomes = lookback.outcomes(history, manifest.settings.policy, settled[-1].start if settled else 0, clock)
+    ends, failed = outcomes["end"].to_numpy(), outcomes["failed"].to_numpy()
+    if settled:
+        return settled + windows_after(settled[-1], ends, failed, manifest.settings)
+    return windows_from_scratch(ends, failed, manifest.settings, manifest.trained_at)
