@@ -37,7 +37,7 @@ LATER = {
     # True where the log had no start times, so that a missing start does not mean "never ran".
     "start_unknown": "bool",
 }
-DTYPES = AT_SUBMISSION | LATER
+DTYPES: dict[str, Any] = AT_SUBMISSION | LATER
 KEY = ["cluster", "job_id", "submit"]
 REQUIRED = ("job_id", "user", "submit", "end", "state")
 TIMES = ("submit", "start", "end")

@@ -40,7 +40,7 @@ def test_a_score_in_the_past_sees_neither_later_outcomes_nor_a_later_model(store
     replayed = evaluate(site[:501], test_from=job["submit"].item()).predictions.set_index("job_id")
     scored = Predictor(store).score(job, now=job["submit"].item())
     assert scored["p_fail"].item() == pytest.approx(replayed["p_fail"][job["job_id"].item()], rel=1e-12)
-    assert "one is fitted for that moment" in caplog.text
+    assert "one is fitted for that time" in caplog.text
 
 
 def test_only_pending_jobs_are_scored_and_they_keep_their_order_and_index(store, caplog):
