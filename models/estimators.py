@@ -9,8 +9,10 @@ import lightgbm
 import numpy as np
 from scipy.special import expit, logit
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -33,6 +35,7 @@ _BOOSTING = {
     "num_threads": 1,
     "verbosity": -1,
 }
+_FEWEST_DRAWN_OF_A_CLASS = 5
 
 
 class Estimator(Protocol):
@@ -70,24 +73,24 @@ class ScikitLearn:
     def __init__(self, estimator: Any, data: TrainingSet, *, keep_gaps: bool = True) -> None:
         self._gap = np.nan if keep_gaps and get_tags(estimator).input_tags.allow_nan else below_all(data.matrix)
         inputs, labels, self._estimator = self._inputs(data.matrix), data.labels.astype(int), clone(estimator)
-        if has_fit_parameter(estimator, "sample_weight"):
-            self._estimator.fit(inputs, labels, sample_weight=data.weights)
+        if not hasattr(estimator, "predict_proba"):
+            self._estimator = CalibratedClassifierCV(self._estimator, cv=3, ensemble=False)
+        step, last = estimator.steps[-1] if isinstance(self._estimator, Pipeline) else ("", estimator)
+        if has_fit_parameter(last, "sample_weight"):
+            self._estimator.fit(inputs, labels, **{f"{step}__" * bool(step) + "sample_weight": data.weights})
         else:
-            # The sample favours the rarer class, and only its weights undo that.
-            drawn = np.random.default_rng(0).choice(len(labels), len(labels), p=data.weights / data.weights.sum())
-            drawn = np.append(drawn, np.unique(labels, return_index=True)[1])
+            # The sample favours the rarer class, and only its weights undo that. No job is drawn twice, since it
+            # would then stand on both sides of the estimator's own cross-validation.
+            drawn = np.random.default_rng(0).random(len(labels)) < data.weights / np.quantile(data.weights, 0.9)
+            for label in (0, 1):
+                drawn[np.flatnonzero(labels == label)[-_FEWEST_DRAWN_OF_A_CLASS:]] = True
             self._estimator.fit(inputs[drawn], labels[drawn])
 
     def _inputs(self, matrix: Floats) -> Floats:
         return np.where(np.isnan(matrix), self._gap, matrix)
 
     def predict(self, matrix: Floats) -> Floats:
-        estimator, inputs = self._estimator, self._inputs(matrix)
-        if hasattr(estimator, "predict_proba"):
-            return np.asarray(estimator.predict_proba(inputs) @ estimator.classes_)
-        if hasattr(estimator, "decision_function"):
-            return np.asarray(expit(estimator.decision_function(inputs)))
-        return np.asarray(estimator.predict(inputs), dtype=np.float64)
+        return np.asarray(self._estimator.predict_proba(self._inputs(matrix)) @ self._estimator.classes_)
 
 
 class Trees:

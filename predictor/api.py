@@ -262,6 +262,8 @@ class Predictor:
         given = read_jobs(jobs, history=False, **reading)
         pending = is_pending(given, as_of)
         if only is not None:
+            if len(only) != len(given):
+                raise ArgumentError(f"only should have a value for each of {len(given):,} jobs, found {len(only):,}")
             pending &= np.array(only, dtype=bool)
         elif not pending.all():
             _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(as_of)}: not scored.")

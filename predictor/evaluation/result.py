@@ -1,6 +1,7 @@
 """An evaluation: a replay of a history, with its tables and its verdict."""
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -37,6 +38,7 @@ TABLES = ("metrics", "views", "kinds", "runtime", "wait", "alarms", "reliance")
 """Those whose rows have names."""
 LISTS = ("by_window", "precision_recall", "reliability", "clusters")
 CLEAR_GAIN = 0.01
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def evaluate(
     at : whether each job is scored at its submission or at its start.
     test_from : the jobs submitted from then on are scored. Default: the later half.
     targets : what to predict.
-    anonymize : replace users, names and paths in the example clusters and the predictions.
+    anonymize : replace users, names and paths in the example clusters, and leave out the predictions' users.
     dask : the address of a Dask scheduler, whose workers then fit the windows.
     estimator : a scikit-learn classifier, which then takes the place of jobrisk's own candidates for failure. In each
         window, a copy is fitted on the same features and samples, and calibrated in the same way.
@@ -158,6 +160,8 @@ def evaluate(
 
     runner = Runner(track, dask=dask)
     result = replay(timeline, rows, as_of[rows], settings, since, runner, chosen)
+    if "failure" in chosen and (thin := sum(not result.records[window].candidates for window in result.window)):
+        _log.warning(f"{thin:,} of {len(rows):,} jobs had too little history for a model, and got smoothed rates.")
     labelled = LabelledJobs(result)
     tables = labelled.failure(runner) if "failure" in chosen else {}
     if "runtime" in chosen:
@@ -174,7 +178,8 @@ def evaluate(
         judged=len(labelled.failed),
         failures=int(labelled.failed.sum()),
         windows=result.records,
-        predictions=_predictions(shown, result),
+        # Beside a job's real id, a pseudonym would give away all of that user's jobs.
+        predictions=_predictions(jobs.assign(user=None) if anonymize else jobs, result),
         missing=_missing(jobs),
         **{name: tables.get(name, pd.DataFrame()) for name in TABLES + LISTS},
     )

@@ -7,6 +7,7 @@ from sklearn.linear_model import LinearRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from jobrisk.features.registry import QUEUE
 from jobrisk.models import retraining
@@ -141,6 +142,33 @@ def test_any_classifier_can_be_replayed(estimator, learns):
     assert result.windows[0].winner == type(estimator).__name__
     assert (result.metrics["brier_skill"]["jobrisk"] > 0.3) == learns
     assert not hasattr(estimator, "classes_")
+
+
+@pytest.mark.parametrize(
+    "estimator", [RidgeClassifier(), make_pipeline(StandardScaler(), SVC())], ids=["bare", "piped"]
+)
+def test_a_classifier_without_probabilities_gets_risks_near_the_failure_rate(estimator):
+    site = with_failures(blank_site(1_200), np.full(1_200, 0.1))
+    result = evaluate(site, Settings(method="coarse"), targets=["failure"], estimator=estimator)
+    assert result.predictions["p_fail"].mean() == pytest.approx(0.1, abs=0.04)
+
+
+def test_a_classifier_without_weights_sees_no_job_twice(site):
+    class Counting(KNeighborsClassifier):
+        def fit(self, inputs, labels):
+            repeated.append(len(inputs) - len(np.unique(inputs, axis=0)))
+            return super().fit(inputs, labels)
+
+    repeated = []
+    singles = site.drop_duplicates(["user", "submit"])
+    evaluate(singles, Settings(method="coarse"), targets=["failure"], estimator=Counting())
+    assert repeated == [0, 0]
+
+
+def test_a_log_too_thin_for_a_model_says_so_and_anonymized_predictions_name_no_user(site, caplog):
+    result = evaluate(site[:100], targets=["failure"], anonymize=True)
+    assert f"{len(result.predictions)} jobs had too little history for a model" in caplog.text
+    assert result.predictions["user"].isna().all()
 
 
 def test_what_is_no_classifier_is_refused(site):

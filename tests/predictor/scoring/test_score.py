@@ -195,3 +195,9 @@ def test_the_next_name_of_a_series_is_in_that_series_directory(tmp_path):
     predictor = Predictor.train(table(*(job | {"state": "FAILED"} for job in failed)), tmp_path)
     (reasons,) = predictor.score(pd.DataFrame({"user": ["u"], "name": "relax_9"}))["reasons"]
     assert reasons[0].startswith("5 of your last 5 jobs like this one (named relax_* in /p) failed")
+
+
+@pytest.mark.parametrize("only", [[True], [True, False, True]])
+def test_a_mask_of_the_wrong_length_is_refused(store, only):
+    with pytest.raises(JobriskError, match="a value for each of 2 jobs"):
+        Predictor(store).score(pd.DataFrame({"user": ["a", "b"]}), only=only)

@@ -159,6 +159,7 @@ def test_it_takes_over_neither_a_live_socket_nor_a_file(server, store):
     for path, message in ((server.socket, "another server"), (store / "manifest.json", "not a socket")):
         with pytest.raises(JobriskError, match=message):
             listening.serve(store, path)
+    assert ask(server.socket, "/health")["status"] == "ok"
 
 
 def test_no_server_is_a_clear_error(jobrisk):
