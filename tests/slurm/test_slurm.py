@@ -74,7 +74,7 @@ def test_a_repeat_of_the_failing_application_is_warned_about_once_and_ranks_top(
     risk, why, advice = bad.stderr.splitlines()
     assert risk.startswith("jobrisk: this job's risk of failure is ")
     assert why.startswith("jobrisk: why: 5 of your last 5 jobs like this one (named secret_relax in ")
-    assert "a command was not found" in advice
+    assert "a command that was not found" in advice
     assert bad.stdout.strip().isdecimal()
     before = slurm.run("root", "scontrol", "show", "job", bad.stdout.strip()).stdout
     table = slurm.jobrisk("score", "--slurm", "--user", "alice").splitlines()
