@@ -11,8 +11,8 @@ A case is one of these. The default is all that need no log.
     slurm2sql       `convert` on a million rows of sacct, against slurm2sql if that is on the PATH
     startup         --help and --version
 
-The work is convert, audit, evaluate, train, score, update or serve. The default is all of them. With --against, another
-installation's `jobrisk` does the same work on the same files.
+The work is convert, audit, evaluate, train, score, running, update or serve. The default is all of them. With
+--against, another installation's `jobrisk` does the same work on the same files.
 """
 
 import argparse
@@ -46,7 +46,7 @@ Figure = tuple[float, float]
 
 
 def prepare(case: str) -> None:
-    """Writes log.csv, 1,000 later records, 100,000 pending jobs, and the busiest user's name."""
+    """Writes log.csv, 1,000 later records, queues of pending and running jobs, and the busiest user's name."""
     import pandas as pd
 
     from jobrisk.features.schema import AT_SUBMISSION
@@ -62,6 +62,9 @@ def prepare(case: str) -> None:
     write_table(
         queue[list(AT_SUBMISSION)].assign(job_id="p" + queue.index.astype(str), submit=submit), Path("queue.csv")
     )
+    some = queue[list(AT_SUBMISSION)].assign(job_id="p" + queue.index.astype(str), submit=after)[-20_000:]
+    write_table(some, Path("pending.csv"))
+    write_table(some.assign(start=after), Path("running.csv"))
     Path("about").write_text(f"{jobs['user'].mode()[0]} {int(submit.max().timestamp()) + 1}")
 
 
@@ -110,7 +113,7 @@ def measure_commands(jobrisk: Path, case: str, wanted: list[str]) -> Iterator[tu
     for work, arguments in {"convert": ["-o", "log.parquet"], "audit": ["--report", "a.html"], "evaluate": []}.items():
         if work in wanted:
             yield work, timed(jobrisk, work, "log.csv", *arguments), "read_csv"
-    if {"train", "update", "score", "serve"} & set(wanted):
+    if {"train", "update", "score", "running", "serve"} & set(wanted):
         yield "train", timed(jobrisk, "train", "log.csv", *store), "read_csv"
     if "score" in wanted:
         yield "importing the libraries", timed(sys.executable, "-c", IMPORTS, runs=3), None
@@ -118,6 +121,10 @@ def measure_commands(jobrisk: Path, case: str, wanted: list[str]) -> Iterator[tu
         yield "score, 100,000 jobs", timed(jobrisk, "score", "queue.csv", "--now", now, *store), "score, one job"
         again = subprocess.check_output([jobrisk.with_name("python"), "-c", API, user])
         yield "Predictor.score, again", (float(again), 0), None
+    if "running" in wanted:
+        yield "20,000 pending", timed(jobrisk, "score", "pending.csv", "--now", now, *store, runs=2), None
+        running = timed(jobrisk, "score", "running.csv", "--running", "--now", now, *store, runs=2)
+        yield "20,000 running", running, "20,000 pending"
     if "update" in wanted:
         yield "update, no refit due", timed(jobrisk, "update", "new.csv", *store), None
     if "serve" in wanted:
@@ -149,7 +156,7 @@ if __name__ == "__main__":
     for argument in arguments.cases:
         case, _, work = argument.partition(":")
         case = str(Path(case).absolute()) if {"@", "*"} & set(case) else case
-        wanted = (work or "convert,audit,evaluate,score,update,serve").split(",")
+        wanted = (work or "convert,audit,evaluate,score,running,update,serve").split(",")
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             ours = show(JOBRISK, case, wanted, {})
             if arguments.against:

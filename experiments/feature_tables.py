@@ -5,11 +5,15 @@ python experiments/feature_tables.py
 
 from pathlib import Path
 
-from jobrisk.features.registry import GROUP_TOPICS, HISTORY, QUEUE, FeatureSet
+from jobrisk.features import running
+from jobrisk.features.query import Feature
+from jobrisk.features.registry import GROUP_TOPICS, HISTORY, QUEUE
+from jobrisk.features.timeline import LENGTHS_S
 
 OPENING = """# Features
 
-This page is written from the registry in `features/registry.py`. It lists every column that `job_features` gives.
+This page is written from the registry in `features/registry.py`. It lists every column that `job_features` gives, and
+the further features of running jobs.
 
 A feature is measured for each of some groups that the job belongs to, and its column is named `group.feature`.
 A feature without a group is about the job itself. Counts, sizes and times are on a log scale, as log(1 + x).
@@ -19,9 +23,14 @@ line says otherwise.
 Each feature has its group's topic, unless its line names another. [Reasons](methods.md#reasons-and-advice) are chosen
 by topic.
 """
+RUNNING = f"""A running job has the features for failure and runtime as of the look, and these too. Its **survivors**
+are the earlier jobs that ran at least as long as it has. They are looked for among the **long jobs**, which are those
+that passed the same marks as it has: {", ".join(f"{length // 60}" for length in LENGTHS_S[1:])} minutes.
+
+"""
 
 
-def listed(features: FeatureSet) -> str:
+def listed(features: list[Feature]) -> str:
     def groups(names: tuple[str, ...]) -> str:
         if len(names) > 2 and all(name.startswith("queue_") for name in names):
             return "every queue group"
@@ -29,7 +38,7 @@ def listed(features: FeatureSet) -> str:
 
     rows = (
         f"| `{each.name}` | {groups(each.groups)} | {each.description}{f' (topic: {each.topic})' * bool(each.topic)} |"
-        for each in features.features
+        for each in features
     )
     return "\n".join(["| Feature | Groups | Meaning |", "|---|---|---|", *rows, ""])
 
@@ -38,8 +47,9 @@ def page() -> str:
     groups = (f"| `{group}` | {holds} | {topic} |" for group, (topic, holds) in GROUP_TOPICS.items())
     sections = {
         "Groups": "\n".join(["| Group | Holds | Topic |", "|---|---|---|", *groups, ""]),
-        "For failure and runtime": listed(HISTORY),
-        "For the wait": "Work is CPUs times the limit in minutes.\n\n" + listed(QUEUE),
+        "For failure and runtime": listed(HISTORY.features),
+        "For the wait": "Work is CPUs times the limit in minutes.\n\n" + listed(QUEUE.features),
+        "For running jobs": RUNNING + listed(running.FEATURES),
     }
     return OPENING + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
 

@@ -26,7 +26,7 @@ WIDE = (*CLOSE, "dir", "cpus", "limit")
 WIDEST = (*WIDE, "name_pattern", "name_cluster", "path_cluster", "parent")
 
 
-def share(part: Ints, whole: Ints) -> Floats:
+def share(part: Ints | Floats, whole: Ints | Floats) -> Floats:
     """A rate that is defined for no jobs, and tells 0 of 1 from 0 of 50."""
     return (part + 0.05) / (whole + 0.25)
 
@@ -150,7 +150,12 @@ REQUEST_FEATURES = [
         Feature(size, JOB, f"The {word} asked for", partial(size_asked, size=size))
         for size, word in _SIZE_WORDS.items()
     ),
-    Feature("waited", JOB, "How long the job has waited", lambda query, _: np.log1p(query.as_of - query.jobs.submit)),
+    Feature(
+        "waited",
+        JOB,
+        "How long the job has waited",
+        lambda query, _: np.log1p(np.minimum(query.as_of, query.jobs.start) - query.jobs.submit),
+    ),
 ]
 FEATURES = [
     *REQUEST_FEATURES,
@@ -223,6 +228,13 @@ FEATURES = [
         CLOSE,
         "The last success's runtime against this job's limit",
         against_limit(partial(last_runtime, mark="succeeded")),
+        "limit",
+    ),
+    Feature(
+        "checkpointing",
+        APPLICATION,
+        "Whether it carries on a chain of deliberate timeouts",
+        lambda query, _: 1.0 * query.own.chains.checkpointing(query.jobs, query.as_of, query.user_floor),
         "limit",
     ),
     # Jobs that may not have ended yet.

@@ -38,27 +38,30 @@ def _traits(jobs: JobArrays, context: Context) -> Floats:
 
 
 def _compared(query: AsOfQuery) -> dict[str, Floats]:
-    own = query.own
-    if _traits not in own.remembered:
-        own.remembered[_traits] = _traits(own.jobs, own.context)
-    traits, parts = _traits(query.jobs, query.context), []
+    own, parts = query.own, []
     for first in range(0, max(len(query.jobs), 1), _JOBS_AT_ONCE):
         part = slice(first, first + _JOBS_AT_ONCE)
         rows = np.hstack([query.ended((group,))[0, part].newest(count) for group, count in NEWEST.items()])
-        gaps = _gaps(query, part, traits[:, part, None], rows)
-        weights = np.array([sum(-factor * gaps[name] for name, factor in view.items()) for _, view in VIEWS.values()])
+        apart = gaps(query, part, rows, _PLACE)
+        weights = np.array([sum(-factor * apart[name] for name, factor in view.items()) for _, view in VIEWS.values()])
         weights = np.exp(weights, out=weights) * own.marks["labelled"][rows]
         found = _outcomes(query, rows, weights)
-        parts.append(found | _runtimes(query, part, rows, weights[-1] * np.exp(-0.5 * gaps["request"])))
+        parts.append(found | _runtimes(query, part, rows, weights[-1] * np.exp(-0.5 * apart["request"])))
     return parts[0] if len(parts) == 1 else {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
 
 
-def _gaps(query: AsOfQuery, part: slice, traits: Floats, rows: Ints) -> dict[str, Floats]:
-    """How far each earlier job is from the queried one, in several respects."""
+def _queried_traits(query: AsOfQuery) -> Floats:
+    return _traits(query.jobs, query.context)
+
+
+def gaps(query: AsOfQuery, part: slice, rows: Ints, place: Floats) -> dict[str, Floats]:
+    """How far each earlier job is from the queried one, in several respects. `place` is the gap in recency."""
     own, submit, floor = query.own, query.jobs.submit[part, None], query.user_floor[part, None]
     if not len(own.jobs):
         return dict.fromkeys(VIEWS["all"][1], np.zeros(rows.shape, dtype=np.float32))
-    apart = np.abs(own.remembered[_traits].take(rows, axis=1) - traits)
+    if _traits not in own.remembered:
+        own.remembered[_traits] = _traits(own.jobs, own.context)
+    apart = np.abs(own.remembered[_traits].take(rows, axis=1) - query.once(_queried_traits)[:, part, None])
     request = np.minimum(apart[:3], 1.5).sum(axis=0)
     for group, gap in _UNLIKE.items():
         request += np.float32(gap) * (own.jobs.group(group)[rows] != query.jobs.group(group)[part, None])
@@ -67,7 +70,7 @@ def _gaps(query: AsOfQuery, part: slice, traits: Floats, rows: Ints) -> dict[str
     since_submit, since_end, backlog, last_outcome = apart[3:] * (np.minimum(earlier, submit) >= floor)
     return {
         "request": request,
-        "place": _PLACE,
+        "place": place,
         "submitted": np.log1p(np.abs(earlier - submit).astype(np.float32) / 60),
         "pace": since_submit + since_end,
         "backlog": backlog,

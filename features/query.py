@@ -14,8 +14,10 @@ from jobrisk.features.events import HistoryWindow
 from jobrisk.features.schema import SIZES
 from jobrisk.features.timeline import (
     CONTEXT_GROUPS,
+    LENGTHS_S,
     QUEUE_GROUPS,
     SUBMIT_GROUPS,
+    SURVIVOR_GROUPS,
     Context,
     SiteHistory,
     UserHistory,
@@ -48,7 +50,7 @@ class AsOfQuery:
     Parameters
     ----------
     jobs : the jobs to ask about. They need not be in the histories, and their own outcomes are never read.
-    as_of : each job's time in seconds since 1970, from its submission to its start.
+    as_of : each job's time in seconds since 1970, from its submission to its end.
     site : everybody's jobs.
     own : the jobs of the queried jobs' users. The queue's features do without it.
 
@@ -79,6 +81,11 @@ class AsOfQuery:
     def context(self) -> Context:
         return self.once(_context)
 
+    @property
+    def elapsed(self) -> Ints:
+        """How long each job has run, which is all that is known of its run."""
+        return np.asarray(np.maximum(self.as_of - self.jobs.start, 0))
+
     def ended(self, groups: Groups) -> HistoryWindow:
         """The jobs of each group that had ended."""
         return self.once(_window, "ends", groups)
@@ -90,6 +97,15 @@ class AsOfQuery:
 
     def started(self, groups: Groups) -> HistoryWindow:
         return self.once(_window, "starts", groups)
+
+    def started_earlier(self, groups: Groups) -> HistoryWindow:
+        """The jobs of each group that started before the queried job."""
+        codes = self._codes[_places(groups, USER_GROUPS)]
+        return self.own.starts.window(codes, self.user_floor, np.minimum(self.jobs.start, self.as_of))
+
+    def lasted(self) -> HistoryWindow:
+        """For each of SURVIVOR_GROUPS, the ended jobs that had reached each of LENGTHS_S that the queried job has."""
+        return self.once(_lasted)
 
     def submitted_earlier(self, groups: Groups) -> HistoryWindow:
         """The jobs of each group that were submitted before the queried job."""
@@ -122,6 +138,12 @@ def _window(query: AsOfQuery, events: str | tuple[str, bool], groups: Groups) ->
         return own.ends_by_context.window(codes, floor, query.as_of)
     stream = {"ends": own.ends, "starts": own.starts, "submits": own.submits}[events]
     return stream.window(codes[: len(whole)], floor, query.jobs.submit if events == "submits" else query.as_of)
+
+
+def _lasted(query: AsOfQuery) -> HistoryWindow:
+    length = LENGTHS_S.searchsorted(query.elapsed, "right") - 1
+    codes = query._codes[_places(SURVIVOR_GROUPS, USER_GROUPS)] * len(LENGTHS_S) + length
+    return query.own.ends_by_length.window(codes, query.user_floor, query.as_of)
 
 
 _WHOLES: dict[object, tuple[Groups, ...]] = {

@@ -1,7 +1,7 @@
 """Every feature, and the one path by which training, replay and live scoring compute them.
 
-A feature is declared once, in `history`, `neighbours` or `queue`. Its column names, its topic in the reasons and its
-line in the manual all come from that declaration.
+A feature is declared once, in `history`, `neighbours`, `queue` or `running`. Its column names, its topic in the
+reasons and its line in the manual all come from that declaration.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jobrisk.features import history, neighbours, queue
+from jobrisk.features import history, neighbours, queue, running
 from jobrisk.features.arrays import MISSING, Bools, Floats, Ints
 from jobrisk.features.encoding import GROUPS, JobArrays
 from jobrisk.features.query import AsOfQuery, Feature
@@ -66,15 +66,16 @@ GROUP_TOPICS = {
 JOBS_IN_A_PIECE = 60_000
 """A long history is indexed a piece at a time. That bounds the memory, and keeps each index in the cache."""
 QUERIES_AT_ONCE = 8_192
+_QUERIES_FOR_A_THREAD = 2_500
 
 
 def in_turns(places: Ints) -> list[Ints]:
     return np.split(places, range(QUERIES_AT_ONCE, len(places), QUERIES_AT_ONCE))
 
 
-def pieces_by_user(jobs: JobArrays, history: JobArrays) -> Ints:
+def pieces_by_user(jobs: JobArrays, history: JobArrays, fewest: int = 1) -> Ints:
     """For each job, the number of the piece of the history that has its user's jobs."""
-    return (jobs.group("user") % np.uint64(len(history) // JOBS_IN_A_PIECE + 1)).astype(np.int64)
+    return (jobs.group("user") % np.uint64(max(len(history) // JOBS_IN_A_PIECE + 1, fewest))).astype(np.int64)
 
 
 class FeatureSet:
@@ -106,7 +107,7 @@ class FeatureSet:
         matrix, jobs = np.empty((len(rows), len(self.columns)), dtype=np.float32), timeline.jobs[rows]
         whole_site = SiteHistory(timeline.during(as_of)) if self.by_user else None
         if self.by_user:
-            piece_of_job = pieces_by_user(timeline.jobs, timeline.jobs)
+            piece_of_job = pieces_by_user(timeline.jobs, timeline.jobs, min(len(rows) // _QUERIES_FOR_A_THREAD, 4))
             piece = piece_of_job[rows]
         else:
             piece = timeline.jobs.submit.searchsorted(as_of) // (2 * JOBS_IN_A_PIECE)
@@ -126,10 +127,12 @@ class FeatureSet:
 
     def __reduce__(self) -> str:
         """It is sent to another process by name, since its functions cannot be."""
-        return "HISTORY" if self is HISTORY else "QUEUE"
+        return next(name for name, value in globals().items() if value is self)
 
 
 HISTORY = FeatureSet([*history.FEATURES, *neighbours.FEATURES], by_user=True)
+RUNNING = FeatureSet([*HISTORY.features, *running.FEATURES], by_user=True)
+"""It begins with HISTORY's columns, so a model of those can read it too."""
 QUEUE = FeatureSet(queue.FEATURES, by_user=False)
 
 

@@ -4,16 +4,18 @@ Every limit on how far back a feature looks is declared here. The store loads on
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from threading import Lock
 
 import numpy as np
 
 from jobrisk.features.arrays import Bools, Floats, Hashes, Ints, combined
+from jobrisk.features.checkpoints import Chains
 from jobrisk.features.encoding import SITE_GROUPS, USER_GROUPS, JobArrays
 from jobrisk.features.errors import ArgumentError
 from jobrisk.features.events import Events, GroupCodes, Stream, as_marks, padded
 from jobrisk.features.labels import KINDS
-from jobrisk.features.schema import DAY, NEVER, SIZES
+from jobrisk.features.schema import DAY, HOUR, NEVER, SIZES
 
 USER_LOOKBACK_JOBS = 5_000
 USER_LOOKBACK_S = 365 * DAY
@@ -32,6 +34,9 @@ SUBMIT_GROUPS = USER_GROUPS[:4]
 CONTEXTS = ("last_outcome", "pace", "pause", "backlog")
 CONTEXT_GROUPS = tuple(f"{group}_by_{context}" for group in USER_GROUPS[:2] for context in CONTEXTS)
 QUEUE_GROUPS = tuple(f"queue_{kind}" for kind in ("cluster", "partition", "size", "limit", "user", "request"))
+SURVIVOR_GROUPS = ("user", "application", "name", "request", "cpus", "limit")
+LENGTHS_S = np.array([0, 600, 1_800, 2 * HOUR, 6 * HOUR, 18 * HOUR, 2 * DAY])
+"""Jobs are indexed under each of these that they lasted, so that many short ones do not hide the long ones."""
 _USER, _APPLICATION = slice(0, 1), slice(1, 2)
 _MOST_CONTEXT_STEPS = 32
 
@@ -127,6 +132,17 @@ class UserHistory:
         prompt = jobs.end - jobs.submit <= CONTEXT_S
         self.ends_by_context = Stream(ends, np.where(prompt, self.context.codes(codes), -1), self.marks)
         self.remembered: dict[object, Floats] = {}
+
+    @cached_property
+    def chains(self) -> Chains:
+        return Chains(self.jobs)
+
+    @cached_property
+    def ends_by_length(self) -> Stream:
+        codes = self.groups.codes[[USER_GROUPS.index(group) for group in SURVIVOR_GROUPS]]
+        lengths = np.arange(len(LENGTHS_S))[:, None, None]
+        codes = np.where(self.jobs.runtime >= LENGTHS_S[lengths], codes * len(LENGTHS_S) + lengths, -1)
+        return Stream(self.ends.events, np.concatenate(codes), self.marks)
 
     def context_of(self, codes: Ints, submit: Ints) -> Context:
         """For jobs of these users, whether or not they are in this history."""

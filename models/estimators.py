@@ -48,15 +48,17 @@ Algorithm: TypeAlias = Callable[[TrainingSet], Estimator]
 class Boosted:
     """LightGBM, as every target uses it."""
 
-    def __init__(self, data: TrainingSet, rounds: int, **settings: object) -> None:
+    def __init__(self, data: TrainingSet, rounds: int, start_from: Floats | None = None, /, **settings: object) -> None:
         settings = _BOOSTING | {"min_data_in_leaf": int(np.clip(len(data.labels) // 50, 5, 40))} | settings
-        booster = lightgbm.train(settings, lightgbm.Dataset(data.matrix, data.labels, weight=data.weights), rounds)
+        examples = lightgbm.Dataset(data.matrix, data.labels, weight=data.weights, init_score=start_from)
+        booster = lightgbm.train(settings, examples, rounds)
         # Its training settings may hold an objective function, and with it all the training data.
         booster.params = {}
         self._booster = booster
 
-    def predict(self, matrix: Floats) -> Floats:
-        return np.asarray(self._booster.predict(matrix, num_threads=1))
+    def predict(self, matrix: Floats, *, raw: bool = False) -> Floats:
+        """With `raw`, the sum of the trees, which the caller adds to what they started from."""
+        return np.asarray(self._booster.predict(matrix, raw_score=raw, num_threads=1))
 
 
 def boosted_classifier(data: TrainingSet) -> Boosted:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.labels import KINDS
@@ -18,7 +19,7 @@ from jobrisk.models.runner import Runner
 from jobrisk.models.sampling import Sample, TrainingWindow
 from jobrisk.models.schedule import enough_to_fit
 from jobrisk.models.selection import Calibration, HeldOut, alarm_threshold
-from jobrisk.models.target import Predictions
+from jobrisk.models.target import Model, Predictions
 from jobrisk.models.training_set import Columns, TrainingSet
 
 KIND_COLUMNS = [f"p_{kind}" for kind in KINDS]
@@ -40,18 +41,22 @@ class Calibrated:
 class Kinds:
     """Given that a job fails, the share of each kind. A kind that was never seen gets none."""
 
-    def __init__(self, failures: TrainingSet) -> None:
+    def __init__(self, failures: TrainingSet, lean: Floats | None = None) -> None:
+        """`lean` is what is known beforehand: for each failure and each kind, a term of its log odds."""
         seen, labels = np.unique(failures.labels, return_inverse=True)
         self._seen, self._booster = seen.astype(np.int64), None
+        self._usual = np.log(np.bincount(labels, failures.weights) / failures.weights.sum())
         if len(seen) > 1:
             data = TrainingSet(failures.matrix, labels.astype(np.float64), failures.weights)
-            self._booster = Boosted(
-                data, 20, objective="multiclass", num_class=len(seen), learning_rate=0.35, num_leaves=15, lambda_l2=5
-            )
+            shape = {"num_class": len(seen), "learning_rate": 0.35, "num_leaves": 15, "lambda_l2": 5}
+            self._booster = Boosted(data, 20, self._first_guess(len(labels), lean), objective="multiclass", **shape)
 
-    def shares(self, matrix: Floats) -> Floats:
-        shares = np.zeros((len(matrix), len(KINDS)))
-        shares[:, self._seen] = self._booster.predict(matrix) if self._booster else 1
+    def _first_guess(self, jobs: int, lean: Floats | None) -> Floats:
+        return np.asarray(self._usual + (np.zeros((jobs, 1)) if lean is None else lean[:, self._seen]))
+
+    def shares(self, matrix: Floats, lean: Floats | None = None) -> Floats:
+        shares, odds = np.zeros((len(matrix), len(KINDS))), self._first_guess(len(matrix), lean)
+        shares[:, self._seen] = softmax(odds + self._booster.predict(matrix, raw=True), axis=1) if self._booster else 1
         return shares
 
 
@@ -68,7 +73,7 @@ class FailureModel:
 
     def predict(self, frame: FeatureFrame) -> Predictions:
         matrix = self.columns.of(frame)
-        return _by_kind(self._risk(matrix, frame, np.arange(len(frame)))[:, None] * self.kinds.shares(matrix))
+        return by_kind(frame, self._risk(matrix, frame, np.arange(len(frame)))[:, None] * self.kinds.shares(matrix))
 
     def influences(self, frame: FeatureFrame, wanted: Mapping[str, Bools]) -> dict[str, Floats]:
         """How much each topic's features raise each job's risk. It is 0 for the jobs not marked in `wanted`.
@@ -104,7 +109,7 @@ class SmoothedRates:
 
     def predict(self, frame: FeatureFrame) -> Predictions:
         rates = [frame.column(f"application.smoothed_{kind}_rate") for kind in KINDS]
-        return _by_kind(np.array(rates, dtype=np.float64).T.round(7))
+        return by_kind(frame, np.array(rates, dtype=np.float64).T.round(7))
 
     def influences(self, frame: FeatureFrame, wanted: Mapping[str, Bools]) -> dict[str, Floats]:
         site, user = (frame.column(f"{group}.smoothed_fail_rate") for group in ("site", "user"))
@@ -112,8 +117,10 @@ class SmoothedRates:
         return {topic: marked * found.get(topic, 0 * site) for topic, marked in wanted.items()}
 
 
-def _by_kind(risks: Floats) -> Predictions:
-    return {"p_fail": np.minimum(risks.sum(axis=1), 1)} | dict(zip(KIND_COLUMNS, risks.T, strict=True))
+def by_kind(frame: FeatureFrame, risks: Floats) -> Predictions:
+    """The columns of a risk, and whether a timeout would be deliberate."""
+    kinds, deliberate = dict(zip(KIND_COLUMNS, risks.T, strict=True)), frame.column("application.checkpointing") > 0
+    return {"p_fail": np.minimum(risks.sum(axis=1), 1), **kinds, "checkpointing": deliberate}
 
 
 @dataclass(frozen=True)
@@ -129,12 +136,13 @@ class Failure:
     candidates: Mapping[str, Sequence[Algorithm]] = field(default_factory=lambda: CANDIDATES)
     ignored: str = ""
     features: FeatureSet = HISTORY
+    builds_on: str = ""
 
     def examples(self, window: TrainingWindow) -> tuple[Ints, Ints]:
         return window.examples()
 
     def fit(
-        self, window: TrainingWindow, examples: FeatureFrame, runner: Runner
+        self, window: TrainingWindow, examples: FeatureFrame, runner: Runner, earlier: Mapping[str, Model]
     ) -> tuple[FailureModel | SmoothedRates, dict[str, Any]]:
         if not enough_to_fit(len(window.pool), window.failures):
             return SmoothedRates(), {}

@@ -6,7 +6,7 @@ from typing import Any
 from jobrisk.features.schema import iso
 from jobrisk.models.schedule import FEWEST_OF_A_CLASS, FEWEST_OUTCOMES
 
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 """Raise it when a stored model or cluster table would no longer load, or would be given other features."""
 
 

@@ -13,13 +13,14 @@ from jobrisk.features.timeline import Timeline
 from jobrisk.models.failure import Failure
 from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner
+from jobrisk.models.running import Running
 from jobrisk.models.runtime import Runtime
 from jobrisk.models.sampling import TrainingWindow
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit, Model, Target
 from jobrisk.models.wait import Wait
 
-TARGETS: dict[str, Target] = {"failure": Failure(), "runtime": Runtime(), "wait": Wait()}
+TARGETS: dict[str, Target] = {"failure": Failure(), "runtime": Runtime(), "wait": Wait(), "running": Running()}
 WINDOWS_AT_ONCE = 32
 """These share their examples' features. More would hold too many in memory."""
 _TIME_BITS = 32
@@ -82,10 +83,19 @@ def _fit_together(
         work.frames[features] = features.of_rows(timeline, rows, as_of, runner.each)
         work.places.update({task: distinct.searchsorted(some) for task, some in keys.items()})
 
-    # The last windows have the most to learn from, so they go first and the threads finish together.
-    tasks = [(number, name) for number in reversed(range(len(windows))) for name in targets]
-    within = Runner(threads=1 if runner.dask else max(runner.threads // len(tasks), 1))
-    fitted = dict(zip(tasks, runner.map(partial(_fit, runner=within), tasks, "Fitting models", work), strict=True))
+    fitted: dict[tuple[int, str], tuple[Model, Mapping[str, Any]]] = {}
+    for later in (False, True):
+        # The last windows have the most to learn from, so they go first and the threads finish together.
+        tasks = [
+            (number, name, {target.builds_on: fitted[number, target.builds_on][0]} if later else {})
+            for number in reversed(range(len(windows)))
+            for name, target in targets.items()
+            if bool(target.builds_on) == later
+        ]
+        if tasks:
+            within = Runner(threads=1 if runner.dask else max(runner.threads // len(tasks), 1))
+            models = runner.map(partial(_fit, runner=within), tasks, "Fitting models", work)
+            fitted |= {task[:2]: model for task, model in zip(tasks, models, strict=True)}
     return [
         Fit(
             {name: fitted[number, name][0] for name in targets},
@@ -100,6 +110,7 @@ def _fit_together(
     ]
 
 
-def _fit(work: _Work, task: tuple[int, str], runner: Runner) -> tuple[Model, Mapping[str, Any]]:
-    target = work.targets[task[1]]
-    return target.fit(work.windows[task[0]], work.frames[target.features][work.places[task]], runner)
+def _fit(work: _Work, task: tuple[int, str, dict[str, Model]], runner: Runner) -> tuple[Model, Mapping[str, Any]]:
+    number, name, earlier = task
+    target = work.targets[name]
+    return target.fit(work.windows[number], work.frames[target.features][work.places[number, name]], runner, earlier)

@@ -3,7 +3,7 @@
 The regressors work in log(1 + seconds).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -21,7 +21,7 @@ from jobrisk.models.records import RuntimeCandidate
 from jobrisk.models.runner import Runner
 from jobrisk.models.sampling import Sample, TrainingWindow
 from jobrisk.models.selection import HeldOut
-from jobrisk.models.target import Predictions
+from jobrisk.models.target import Model, Predictions
 from jobrisk.models.training_set import Columns, TrainingSet
 
 BOUND_LEVEL = 0.95
@@ -164,12 +164,13 @@ class Runtime:
 
     with_rivals: bool = False
     features: FeatureSet = HISTORY
+    builds_on: str = ""
 
     def examples(self, window: TrainingWindow) -> tuple[Ints, Ints]:
         return window.examples()
 
     def fit(
-        self, window: TrainingWindow, examples: FeatureFrame, runner: Runner
+        self, window: TrainingWindow, examples: FeatureFrame, runner: Runner, earlier: Mapping[str, Model]
     ) -> tuple[RuntimeModel, dict[str, Any]]:
         rows, runtimes, rivals = window.rows, examples.jobs.runtime, RIVALS * self.with_rivals
         trial, held_out, final = (

@@ -141,10 +141,16 @@ def thinned(timeline: Timeline, sample: Sample, most: int) -> Sample:
     return _drawn(timeline, sample, sample.weights, most, salt=3)
 
 
+def chances(weights: Floats, total: int, most: int = 1) -> Floats:
+    """How often to draw each: in proportion to its weight, but at `most`, and about `total` times in all."""
+    for _ in range(10 if len(weights) else 0):
+        weights = np.minimum(most, weights * total / weights.sum())
+    return weights
+
+
 def _drawn(timeline: Timeline, sample: Sample, chance: Floats, most: int, salt: int) -> Sample:
     if len(sample) <= most:
         return sample
-    for _ in range(10):
-        chance = np.minimum(1, chance * most / chance.sum())
+    chance = chances(chance, most)
     drawn = uniform(timeline.jobs.identity[sample.rows], salt) < chance
     return Sample(sample.rows, sample.weights / chance)[drawn]

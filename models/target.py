@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.registry import FeatureFrame, FeatureSet
+from numpy.typing import NDArray
+
+from jobrisk.features.arrays import Ints
+from jobrisk.features.registry import RUNNING, FeatureFrame, FeatureSet
 from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner
 from jobrisk.models.sampling import TrainingWindow
 
-Predictions: TypeAlias = dict[str, Floats]
+Predictions: TypeAlias = dict[str, NDArray[Any]]
 
 
 class Model(Protocol):
@@ -25,11 +27,20 @@ class Target(Protocol):
     @property
     def features(self) -> FeatureSet: ...
 
+    @property
+    def builds_on(self) -> str:
+        """The name of a target that must be fitted first, or an empty text."""
+
     def examples(self, window: TrainingWindow) -> tuple[Ints, Ints]:
         """The rows of the jobs to learn from, and the time as of which each is to be seen."""
 
-    def fit(self, window: TrainingWindow, examples: FeatureFrame, runner: Runner) -> tuple[Model, Mapping[str, Any]]:
-        """The model, from the features of those examples, and the fields of `FitRecord` that tell how it was chosen."""
+    def fit(
+        self, window: TrainingWindow, examples: FeatureFrame, runner: Runner, earlier: Mapping[str, Model]
+    ) -> tuple[Model, Mapping[str, Any]]:
+        """The model, from the features of those examples, and the fields of `FitRecord` that tell how it was chosen.
+
+        `earlier` has the window's model of the target that this one builds on.
+        """
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,12 @@ class Fit:
 
     models: dict[str, Model]
     record: FitRecord
+
+    def serving(self, *, running: bool) -> "Fit":
+        """With only the models for running jobs, or only those for pending ones."""
+        return Fit(
+            {name: each for name, each in self.models.items() if (each.features is RUNNING) == running}, self.record
+        )
 
     @property
     def feature_sets(self) -> list[FeatureSet]:

@@ -48,9 +48,6 @@ class Columns:
         places = places[kept] if len(places) else np.array([frame.features.columns["waited"]])
         return cls(places, np.where(np.isnan(highest[places]), np.nan, np.median(some[:, places], axis=0)))
 
-    def __getitem__(self, which: Ints) -> "Columns":
-        return Columns(self.places[which], self.imputed[which])
-
     def of(self, frame: FeatureFrame) -> Floats:
         matrix = frame.matrix.take(self.places, axis=1)
         np.copyto(matrix, self.imputed, where=np.isnan(matrix))

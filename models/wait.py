@@ -1,5 +1,6 @@
 """The wait target: a bound on how much longer a job will wait, from the queue as it stands."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,12 +113,15 @@ class Wait:
     """Learns from the window's jobs that had started by its start, or were still waiting then."""
 
     features: FeatureSet = QUEUE
+    builds_on: str = ""
 
     def examples(self, window: TrainingWindow) -> tuple[Ints, Ints]:
         sample, as_of = _waits_to_learn_from(window)
         return sample.rows, as_of
 
-    def fit(self, window: TrainingWindow, examples: FeatureFrame, runner: Runner) -> tuple[Model, dict[str, Any]]:
+    def fit(
+        self, window: TrainingWindow, examples: FeatureFrame, runner: Runner, earlier: Mapping[str, Model]
+    ) -> tuple[Model, dict[str, Any]]:
         level, start, began = window.settings.wait_level, window.start, examples.jobs.start
         if _nobody_waits(window):
             return NoWaits(), {"wait_method": "no waits"}

@@ -30,10 +30,10 @@ from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
 from jobrisk.predictor.scoring.known_jobs import KnownJobs
 from jobrisk.predictor.scoring.partitions import on_each_partition
-from jobrisk.predictor.scoring.requests import Requests, is_pending, numbered
+from jobrisk.predictor.scoring.requests import Requests, is_scored, numbered
 from jobrisk.predictor.scoring.score import as_frame, score
 from jobrisk.predictor.slurm import records as slurm
-from jobrisk.predictor.store import cache, training
+from jobrisk.predictor.store import cache, lookback, training
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.history import History
 from jobrisk.predictor.store.manifest import Manifest
@@ -191,6 +191,7 @@ class Predictor:
         *,
         now: str | datetime | None = None,
         only: Sequence[bool] | None = None,
+        running: bool = False,
         **reading: Unpack[Reading],
     ) -> pd.DataFrame:
         """Predict how the pending jobs will fare, from what was known before `now`.
@@ -200,6 +201,7 @@ class Predictor:
         jobs : as for `read_jobs`. Only `user` is required. Jobs that have started get no row, but count as history.
         now : the time of the score. Default: the clock.
         only : for each row, whether to score it. The others count as history.
+        running : score the running jobs in place of the pending ones, costliest first. They need a `start`.
         reading : as for `read_jobs`.
 
         Returns
@@ -211,17 +213,27 @@ class Predictor:
         A job that was submitted at 09:00 and started at 09:20 is scored with ``now="2026-01-31T09:10Z"``, even if
         the store knows how it ended. With ``now="2026-01-31T09:30Z"`` it gets no row.
         """
-        given, pending, as_of = self._read(jobs, now, only, reading)
-        if not pending.any():
+        given, chosen, as_of = self._read(jobs, now, only, reading, running=running)
+        if not chosen.any():
             return as_frame(dict.fromkeys(COLUMNS, ())).set_axis(given.index[:0])
 
         def scored(manifest: Manifest) -> pd.DataFrame:
-            fit, known = self._fit_serving_at(manifest, as_of), self._known(manifest, given, pending, as_of)
-            return as_frame(score(fit, known, Requests.of_table(given[pending], as_of), as_of, Runner()))
+            fit, known = self._fit_serving_at(manifest, as_of), self._known(manifest, given, chosen, as_of)
+            requests = Requests.of_table(given[chosen], as_of, running=running)
+            return as_frame(score(fit, known, requests, as_of, Runner()))
 
-        scores = self._store.read(scored).set_axis(given.index[pending])
+        scores = self._store.read(scored).set_axis(given.index[chosen])
         pa.default_memory_pool().release_unused()
-        return scores
+        return scores.sort_values("core_hours_at_risk", ascending=False, kind="stable") if running else scores
+
+    def running_jobs(self, now: str | datetime | None = None) -> pd.DataFrame:
+        """The stored jobs that were running at `now`. One that has ended since the last update is among them."""
+        as_of = self.moment(now)
+        return self._store.read(lambda manifest: lookback.running_jobs(self._store.history(manifest), as_of))
+
+    def moment(self, now: str | datetime | None, timezone: str | None = None) -> int:
+        """A time in seconds since 1970. By default it is the clock's, and in the store's zone."""
+        return int(time.time()) if now is None else read_moment(now, timezone or self.manifest.timezone, "now")
 
     def compare_partitions(
         self,
@@ -255,22 +267,28 @@ class Predictor:
         return self._store.read(compared)
 
     def _read(
-        self, jobs: Logs, now: str | datetime | None, only: Sequence[bool] | None, reading: Reading
+        self,
+        jobs: Logs,
+        now: str | datetime | None,
+        only: Sequence[bool] | None,
+        reading: Reading,
+        *,
+        running: bool = False,
     ) -> tuple[pd.DataFrame, Bools, int]:
         reading["timezone"] = timezone = reading.get("timezone") or self.manifest.timezone
-        as_of = int(time.time()) if now is None else read_moment(now, timezone, "now")
-        given = read_jobs(jobs, history=False, **reading)
-        pending = is_pending(given, as_of)
+        as_of, given = self.moment(now, timezone), read_jobs(jobs, history=False, **reading)
+        chosen = is_scored(given, as_of, running=running)
         if only is not None:
             if len(only) != len(given):
                 raise ArgumentError(f"only should have a value for each of {len(given):,} jobs, found {len(only):,}")
-            pending &= np.array(only, dtype=bool)
-        elif not pending.all():
-            _log.warning(f"{np.sum(~pending):,} of {len(given):,} jobs were not pending at {iso(as_of)}: not scored.")
-        return given.assign(job_id=numbered(given)), pending, as_of
+            chosen = chosen & np.array(only, dtype=bool)
+        elif not chosen.all():
+            state = "known to be running" if running else "pending"
+            _log.warning(f"{np.sum(~chosen):,} of {len(given):,} jobs were not {state} at {iso(as_of)}: not scored.")
+        return given.assign(job_id=numbered(given)), chosen, as_of
 
-    def _known(self, manifest: Manifest, given: pd.DataFrame, pending: Bools, now: int) -> KnownJobs:
-        users, others = sorted(given["user"][pending].unique()), complete(given[~pending]).dropna(subset="submit")
+    def _known(self, manifest: Manifest, given: pd.DataFrame, chosen: Bools, now: int) -> KnownJobs:
+        users, others = sorted(given["user"][chosen].unique()), complete(given[~chosen]).dropna(subset="submit")
         # Other users' jobs feed only the site's totals, so their text need not be clustered.
         others = others.assign(**{text: others[text].where(others["user"].isin(users)) for text in ("name", "workdir")})
         encoder = cache.load_encoder(self._store.folder, manifest, users)

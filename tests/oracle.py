@@ -84,7 +84,7 @@ def floors(jobs, job, now):
 
 def of_request(job, now):
     found = {name: log(getattr(job, name)) for name in SIZES}
-    return found | {"gpus": log(job.gpus) if job.gpus > 0 else 0, "waited": log(now - job.submit)}
+    return found | {"gpus": log(job.gpus) if job.gpus > 0 else 0, "waited": log(min(now, job.start) - job.submit)}
 
 
 def features(jobs, job, now):
@@ -97,6 +97,7 @@ def features(jobs, job, now):
     found["user.unfinished_at_submit"] = job.unfinished if job.submit >= user_floor else NAN
     found["application.outcome_at_submit"] = job.last_outcome if job.submit >= user_floor else NAN
     found |= {f"similar.{name}": value for name, value in from_neighbours(jobs, job, now, user_floor).items()}
+    found["application.checkpointing"] = float(checkpointing(jobs, job, now, user_floor))
     ended = {}
     for kind, group in job.groups.items():
         if group:
@@ -117,6 +118,21 @@ def features(jobs, job, now):
             found[f"{kind}.smoothed_{name}_rate"] = risks[name]
         found[f"{kind}.smoothed_fail_rate"] = sum(risks.values())
     return found
+
+
+def checkpointing(jobs, job, now, floor):
+    like = [each for each in jobs if each.groups["application"] == job.groups["application"] and each.start < math.inf]
+    for _ in range(3):
+        ended = in_time([each for each in like if each.labelled], "end", floor, min(now, job.start + 1))
+        if not (ended and (previous := ended[-1]).state == "TIMEOUT"):
+            return False
+        in_turn = newest(in_time(like, "start", until=min(now, job.start))) is previous
+        if not (in_turn or job.submit > previous.start) or job.submit - previous.end > 7 * DAY:
+            return False
+        if not HOUR <= job.time_limit_s <= previous.time_limit_s:
+            return False
+        job = previous
+    return True
 
 
 def from_ends(ended, job, now):
@@ -247,6 +263,89 @@ def from_neighbours(jobs, job, now, floor):
         found[f"{name}_runtime"] = next(reached, NAN)
         found[f"{name}_runtime_vs_limit"] = found[f"{name}_runtime"] - limit
     return found
+
+
+def running_features(jobs, job, now):
+    found, floor, elapsed = features(jobs, job, now), floors(jobs, job, now)[0], now - job.start
+    found |= {"elapsed": log(elapsed), "limit_used": elapsed / job.time_limit_s}
+    found["elapsed_vs_limit"] = log(elapsed) - log(job.time_limit_s)
+    found["time_left"] = log(max(job.time_limit_s - elapsed, 0))
+    length, long_jobs = max(each for each in limits.LENGTHS_S if each <= elapsed), {}
+    for kind in limits.SURVIVOR_GROUPS:
+        like = [other for other in jobs if other.groups[kind] == job.groups[kind] != 0]
+        ended = in_time(like, "end", floor, now)[::-1]
+        long_jobs[kind] = [other for other in ended if other.end - other.start >= length]
+        values = from_survivors(long_jobs[kind], elapsed) | from_as_far(ended[:48], job, elapsed)
+        values |= from_ahead(in_time(like, "start", floor, job.start)[-16:], now, elapsed)
+        for name in ("typical_runtime", "failure_runtime", "since_end"):
+            values[f"{name}_vs_elapsed"] = found.get(f"{kind}.{name}", NAN) - log(elapsed)
+        values["success_runtime_vs_elapsed"] = of(newest([e for e in ended[::-1] if e.succeeded]), "runtime") - log(
+            elapsed
+        )
+        found |= {f"{kind}.{name}": value for name, value in values.items() if job.groups[kind]}
+    near = [
+        (other, gaps(job, other, at, floor))
+        for kind, count in (("user", 32), ("application", 12), ("request", 12))
+        for at, other in enumerate(long_jobs[kind][:count])
+        if other.labelled
+    ]
+    measures = {
+        "fail_rate": lambda other: other.failed,
+        "timeout_rate": lambda other: other.state == "TIMEOUT",
+        "overrun_rate": lambda other: other.failed or other.end - other.start > job.time_limit_s,
+        "further": lambda other: other.runtime - log(elapsed),
+    }
+    for view in ("request", "recent", "burst"):
+        weighted = [(math.exp(-sum(f * gap[name] for name, f in VIEWS[view][1].items())), other) for other, gap in near]
+        lasted = [(weight, other) for weight, other in weighted if other.end - other.start >= elapsed]
+        support, prefix = sum(weight for weight, _ in lasted), f"similar.survivor_{view}"
+        found[f"{prefix}_support"] = math.log(support + 1e-9)
+        found[f"{prefix}_share"] = support / sum(weight for weight, _ in weighted) if near else NAN
+        for name, measure in measures.items():
+            found[f"{prefix}_{name}"] = sum(w * measure(other) for w, other in lasted) / support if lasted else NAN
+    return found
+
+
+def weighted_fail_rate(jobs, weights):
+    return share(sum(w * job.failed for w, job in zip(weights, jobs, strict=True)), sum(weights)) if jobs else NAN
+
+
+def from_survivors(long_jobs, elapsed):
+    lasted = [other for other in long_jobs[:32] if other.end - other.start >= elapsed]
+    labelled = [other for other in lasted if other.labelled]
+    return {
+        "survivors": log(len(labelled)),
+        "survivor_fail_rate": fail_rate(labelled) if labelled else NAN,
+        "survivor_timeout_rate": share(sum(e.state == "TIMEOUT" for e in labelled), len(labelled)) if labelled else NAN,
+        "survivor_fail_rate_faded": weighted_fail_rate(labelled, [0.8**at for at in range(len(labelled))]),
+        "survivor_cancel_rate": share(len(lasted) - len(labelled), len(lasted)),
+        "long_job_fail_rate": fail_rate(long_jobs),
+        "longest_success_vs_elapsed": max((e.runtime for e in long_jobs[:32] if e.succeeded), default=0) - log(elapsed),
+    }
+
+
+def from_as_far(ended, job, elapsed):
+    def gap(other, size):
+        apart = abs(log(getattr(other, size)) - log(getattr(job, size)))
+        return apart if apart < 3 else 3
+
+    as_far = [
+        e for e in ended if e.labelled and e.runtime - log(elapsed) >= log(e.time_limit_s) - log(job.time_limit_s)
+    ]
+    weights = [0.8**at * math.exp(-gap(e, "time_limit_s") - gap(e, "cpus") / 2) for at, e in enumerate(as_far)]
+    return {"as_far_support": log(sum(weights)), "as_far_fail_rate": weighted_fail_rate(as_far, weights)}
+
+
+def from_ahead(ahead, now, elapsed):
+    running = [other for other in ahead if other.end >= now]
+    used = [min((now - other.start) / other.time_limit_s, 1) for other in running if other.time_limit_s > 0]
+    lasted = [other for other in ahead if other.end < now and other.labelled and other.end - other.start >= elapsed]
+    failed = sum(other.failed for other in lasted) + sum(each**2 for each in used)
+    return {
+        "ahead_running": log(len(running)),
+        "ahead_limit_used": max(used, default=0),
+        "ahead_fail_rate": share(failed, len(lasted) + sum(used)),
+    }
 
 
 def queue_features(jobs, job, now):

@@ -52,11 +52,13 @@ def test_demo_and_hooks(installed, tmp_path):
 
 
 def test_the_readmes_commands_and_the_python_examples(installed, tmp_path):
-    """sacct is a stand-in that prints a synthetic site."""
+    """sacct is a stand-in that prints a synthetic site, and squeue one that lists no jobs."""
     for name in ("sacct.txt", "today.txt", "pending.txt"):
         (tmp_path / name).write_text(synthetic_site(600).to_csv(index=False))
     (tmp_path / "sacct").write_text("#!/bin/sh\ncat sacct.txt\n")
-    (tmp_path / "sacct").chmod(0o755)
+    (tmp_path / "squeue").write_text('#!/bin/sh\nmark=${2##*:}\necho "JOBID${mark}USER${mark}STATE${mark}"\n')
+    for name in ("sacct", "squeue"):
+        (tmp_path / name).chmod(0o755)
     (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -J relax_7\n")
     (commands,) = (block for block in blocks("README.md", "sh") if "jobrisk train" in block)
     assert "Risk:" in shell(installed, commands.replace(". .venv/bin/activate", ""), tmp_path)

@@ -13,7 +13,7 @@ LAYERS = [
     ["features"],
     ["models"],
     ["predictor.output"],
-    ["predictor.readers", "predictor.explain", "predictor.synthetic"],
+    ["predictor.readers", "predictor.explain", "predictor.synthetic", "predictor.alerts"],
     ["predictor.scripts", "predictor.store", "predictor.auditing"],
     ["predictor.scoring", "predictor.slurm"],
     ["predictor.evaluation"],

@@ -23,8 +23,11 @@ _MOST_LOOPS = 10
 
 
 def follow(log: Log) -> pd.DataFrame:
-    """The failed jobs, each with its `fate`, and its place in a `loop` that no success of its application broke."""
-    runs = log.runs
+    """The failed jobs, each with its `fate`, and its place in a `loop` that no success of its application broke.
+
+    Deliberate timeouts are left out, since what follows one is no retry.
+    """
+    runs = log.runs[~log.runs["deliberate"]]
     failed, places = runs["failed"].to_numpy(), np.arange(len(runs))
     exact, wider = (_resubmissions(runs, group) for group in ("same_text", "application"))
     # A job that is the exact resubmission of one failure does not answer another as well.

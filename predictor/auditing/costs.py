@@ -34,17 +34,22 @@ def amounts(runs: pd.DataFrame) -> pd.DataFrame:
     """What each job adds to a total."""
     every = runs[["core_hours", "gpu_hours"]]
     lost = every.mul(runs["failed"], axis=0).add_prefix("failed_")
-    return pd.concat([runs[["failed"]].astype(np.int64).assign(jobs=1)[["jobs", "failed"]], every, lost], axis=1)
+    counts = runs[["failed", "deliberate"]].astype(np.int64).assign(jobs=1)[["jobs", "failed", "deliberate"]]
+    return pd.concat([counts, every, lost], axis=1).assign(
+        deliberate_core_hours=runs["core_hours"] * runs["deliberate"]
+    )
 
 
 def costliest(table: pd.DataFrame, most: int = MOST_ROWS) -> pd.DataFrame:
-    return table.sort_values(["failed_core_hours", "failed"], ascending=False, kind="stable").head(most)
+    """Deliberate timeouts are no cost."""
+    wasted = table["failed_core_hours"] - table.get("deliberate_core_hours", 0)
+    return table.iloc[np.lexsort((-table["failed"], -wasted))[:most]]
 
 
 def by_kind(log: Log) -> pd.DataFrame:
     failures = log.runs[log.runs["failed"]]
-    sums = amounts(failures)[COSTS].groupby(failures["kind"]).sum()
-    return costliest(sums.rename(index=KINDS.__getitem__)).reset_index()
+    sums = amounts(failures)[COSTS].groupby(failures["kind"].mask(failures["deliberate"], len(KINDS))).sum()
+    return costliest(sums.rename(index=(*KINDS, "deliberate_timeout").__getitem__)).reset_index()
 
 
 def by_exit_code(log: Log) -> pd.DataFrame:
@@ -94,5 +99,5 @@ def _with_rates(sums: pd.DataFrame) -> pd.DataFrame:
         "core_hour_share": sums["failed_core_hours"] / sums["core_hours"],
     }
     return sums.assign(**shares)[
-        ["jobs", "failed", "failed_share", "failed_core_hours", "core_hour_share", "failed_gpu_hours"]
+        "jobs failed failed_share failed_core_hours core_hour_share failed_gpu_hours deliberate_core_hours".split()
     ]

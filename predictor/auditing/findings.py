@@ -13,8 +13,8 @@ NOTABLE_SHARE = 0.1
 _KIND_ACTIONS = {
     "timeout": (
         "Jobs run into their time limit",
-        "Point the costliest users to checkpoints and to the limit that jobrisk score advises. If they checkpoint "
-        "until the limit on purpose, audit again with --success TIMEOUT.",
+        "Point the costliest users to checkpoints and to the limit that jobrisk score advises. jobrisk watch can "
+        "tell them while the job still runs.",
     ),
     "out_of_memory": (
         "Jobs run out of memory",
@@ -110,13 +110,17 @@ def _of_failures(tables: Mapping[str, pd.DataFrame], totals: Mapping[str, float]
                 code["failed_core_hours"],
                 _CODE_ACTIONS.get(code["exit_code"], "Read the output of a few, to see if they share one cause."),
             )
-    for user, _ in _led_by(tables, "by_user", "failed_core_hours"):
-        if user["failed_core_hours"] >= NOTABLE_SHARE * totals["failed_core_hours"] > 0:
-            share = percent(user["failed_core_hours"] / totals["failed_core_hours"])
+    for _, user in tables["by_user"].head(1).iterrows():
+        if (
+            (wasted := user["failed_core_hours"] - user["deliberate_core_hours"])
+            >= NOTABLE_SHARE * totals["failed_core_hours"]
+            > 0
+        ):
             yield Finding(
-                f"{user['user']} has {share} of the failed core-hours",
-                f"{user['failed']:,} of their {user['jobs']:,} jobs failed.",
-                user["failed_core_hours"],
+                f"{user['user']} has {percent(wasted / totals['failed_core_hours'])} of the failed core-hours",
+                f"{user['failed']:,} of their {user['jobs']:,} jobs failed."
+                + " Their deliberate timeouts are not in this cost." * bool(user["deliberate_core_hours"]),
+                wasted,
                 "Ask whether those failures are expected, and offer help.",
             )
 

@@ -29,6 +29,12 @@ def audit_document(audit: Audit) -> Document:
         f"{counted(totals['jobs'], 'finished job')} from {audit.span[0][:10]} to {audit.span[1][:10]}. Times are UTC. "
         f"{totals['other_jobs']:,} more were cancelled, unfinished or otherwise neither.",
         f"Labels: {audit.policy}",
+        *[
+            f"{totals['deliberate']:,} of the failures, with {totals['deliberate_core_hours']:,.0f} core-hours, are "
+            "timeouts of applications that were run to their limit again and again. They were probably checkpointing, "
+            "so no finding counts them."
+        ]
+        * bool(totals["deliberate"]),
         *(f"The log has no {name} field, so {_WITHOUT[name]}." for name in audit.absent_fields),
     ]
     cards: list[Block] = [
@@ -44,6 +50,7 @@ def audit_document(audit: Audit) -> Document:
 
 def _details(audit: Audit) -> dict[str, list[Block]]:
     hidden = ["failed_gpu_hours"] * (not audit.totals["gpu_hours"])
+    hidden += ["deliberate_core_hours"] * (not audit.totals["deliberate"])
     hidden += ["failed_core_hours", "core_hour_share"] * (not audit.totals["core_hours"])
 
     def table(name: str, caption: str = "", costliest_by: str = "") -> list[Block]:

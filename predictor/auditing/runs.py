@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import betainc
 
 from jobrisk.features.arrays import Floats, Ints, combined
+from jobrisk.features.checkpoints import Chains
 from jobrisk.features.clustering import Clusters
 from jobrisk.features.encoding import Encoder
 from jobrisk.features.labels import LabelPolicy
@@ -43,6 +44,7 @@ class Log:
             | {name: numbers(jobs[name]) for name in ("exit_code", *CAPACITIES)}
             | {"failed": arrays.label == 1, "cpus": cpus, "core_hours": cpus * hours}
             | {"gpu_hours": arrays.size("gpus") * hours}
+            | {"deliberate": np.isin(np.arange(len(arrays)), Chains(arrays).deliberate()) & (arrays.label == 1)}
         )
         return cls(anonymized(jobs, arrays) if anonymize else jobs, every, every[~np.isnan(arrays.label)])
 

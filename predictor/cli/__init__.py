@@ -15,6 +15,7 @@ from jobrisk.predictor.cli.evaluate import evaluate
 from jobrisk.predictor.cli.score import score
 from jobrisk.predictor.cli.serve import hooks, serve
 from jobrisk.predictor.cli.train import train, update
+from jobrisk.predictor.cli.watch import watch
 from jobrisk.predictor.output.wording import for_terminal
 
 
@@ -57,8 +58,8 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="jobrisk")
 def main() -> None:
-    """Learn from a scheduler's log how likely each pending job is to fail."""
+    """Learn from a scheduler's log how likely each job is to fail."""
 
 
-for _command in (audit, convert, demo, evaluate, hooks, score, serve, train, update):
+for _command in (audit, convert, demo, evaluate, hooks, score, serve, train, update, watch):
     main.add_command(_command)

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import re
-import time
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -31,9 +30,10 @@ class ScoreOptions:
     now: str | None
     compare_partitions: bool
     reading: Reading
+    running: bool = False
 
     def wants(self, job_id: str, user: str, partition: object) -> bool:
-        """Whether a job of Slurm's queue passes the filters."""
+        """Whether a job of Slurm's queue, or a running one of the store, passes the filters."""
         asked = {"user": [user], "partition": str(partition).split(",")}
         if any(
             not set(self.request[name].split(",")) & set(has) for name, has in asked.items() if name in self.request
@@ -52,7 +52,6 @@ def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
     from jobrisk.predictor.api import Predictor
     from jobrisk.predictor.output.tables import records
     from jobrisk.predictor.readers.logs import read_jobs
-    from jobrisk.predictor.readers.times import read_moment
     from jobrisk.predictor.scripts.request import read_request
     from jobrisk.predictor.slurm.commands import squeue
     from jobrisk.predictor.slurm.records import listed
@@ -60,18 +59,20 @@ def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
     predictor, only = Predictor(folder), None
     manifest = predictor.manifest
     timezone = chosen.reading["timezone"] or manifest.timezone
-    if chosen.slurm:
-        given = listed(squeue())
-        only = list(map(chosen.wants, given["job_id"], given["user"], given["partition"]))
-    elif chosen.file is not None:
+    if chosen.file is not None:
         given = read_jobs(chosen.file, history=False, **chosen.reading | {"timezone": timezone})
+    elif chosen.slurm or chosen.running:
+        given = (
+            listed(squeue()) if chosen.slurm else predictor.running_jobs(str(predictor.moment(chosen.now, timezone)))
+        )
+        only = list(map(chosen.wants, given["job_id"], given["user"], given["partition"]))
     else:
         given = read_request(chosen.script, chosen.request)
-    now = int(time.time()) if chosen.now is None else read_moment(chosen.now, timezone, "now")
+    now = predictor.moment(chosen.now, timezone)
     if chosen.compare_partitions:
         scores = predictor.compare_partitions(given, now=str(now), only=only, timezone=timezone)
     else:
-        scores = predictor.score(given, now=str(now), only=only, timezone=timezone)
+        scores = predictor.score(given, now=str(now), only=only, running=chosen.running, timezone=timezone)
         given = given.loc[scores.index]
     about = given.filter(
         ["array_id", "user", "name", "partition", *["workdir", "output", "error", "for_pbs"] * bool(chosen.script)]
@@ -83,11 +84,13 @@ def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
 def ask_server(socket: Path, chosen: ScoreOptions) -> dict[str, Any]:
     if chosen.now or ((chosen.slurm or chosen.file is not None) and chosen.compare_partitions):
         raise click.UsageError("--now, and comparing a listed job, need --model, not --socket")
-    if chosen.slurm:
+    route = "/running" if chosen.running else "/queue"
+    if chosen.slurm or (chosen.running and chosen.file is None):
         from jobrisk.predictor.slurm.commands import squeue
 
-        whose = chosen.request.get("user", os.geteuid())
-        answer = _ask(socket, "/queue", squeue("--states=PENDING", *[f"--user={whose}"] * (whose != 0)))
+        whose, state = chosen.request.get("user", os.geteuid()), "RUNNING" if chosen.running else "PENDING"
+        rows = squeue(f"--states={state}", *[f"--user={whose}"] * (whose != 0)) if chosen.slurm else None
+        answer = _ask(socket, route, rows)
         pairs = zip(answer["jobs"], answer["scores"], strict=True)
         wanted = [chosen.wants(score["job_id"], job["user"], job["partition"]) for job, score in pairs]
         return answer | {name: list(compress(answer[name], wanted)) for name in ("jobs", "scores")}
@@ -99,7 +102,7 @@ def ask_server(socket: Path, chosen: ScoreOptions) -> dict[str, Any]:
         timezone = chosen.reading["timezone"] or ask(socket, "/health")["timezone"]
         given = read_jobs(chosen.file, history=False, **chosen.reading | {"timezone": timezone})
         require_few_rows(len(given))
-        return _ask(socket, "/queue", [list(given.columns), *(list(job.values()) for job in records(given))])
+        return _ask(socket, route, [list(given.columns), *(list(job.values()) for job in records(given))])
     body: dict[str, Any] = {"options": chosen.request, "cwd": str(Path.cwd())}
     if chosen.script:
         # Only directives leave this process. Of a command, it matters only that it is there.

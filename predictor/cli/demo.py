@@ -16,7 +16,7 @@ _QUEUE_SHOWN = 12
 )
 @click.pass_context
 def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> None:
-    """Train, score, evaluate and audit on a made-up cluster."""
+    """Train, score, watch, evaluate and audit on a made-up cluster."""
     import tempfile
 
     from jobrisk.features.schema import AT_SUBMISSION, as_of, iso, seconds
@@ -24,8 +24,9 @@ def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> Non
     from jobrisk.predictor.cli.evaluate import evaluate
     from jobrisk.predictor.cli.score import score
     from jobrisk.predictor.cli.train import train
+    from jobrisk.predictor.cli.watch import watch
     from jobrisk.predictor.output.tables import write_table
-    from jobrisk.predictor.synthetic.faults import with_site_faults
+    from jobrisk.predictor.synthetic.faults import with_doomed_run, with_site_faults
     from jobrisk.predictor.synthetic.site import synthetic_site
 
     if keep:
@@ -39,7 +40,7 @@ def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> Non
     moments = seconds(site["submit"])[int(0.9 * jobs) :: max(1, jobs // 2_000)]
     submit, start = seconds(site["submit"]), seconds(site["start"])
     now = int(max(moments, key=lambda moment: site["user"][(submit <= moment) & (start >= moment)].nunique()))
-    history = as_of(site, now)
+    history = as_of(with_doomed_run(site, now), now)
     waiting = history[history["state"] == "PENDING"].drop_duplicates(["user", "name"]).tail(_QUEUE_SHOWN)
 
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as name:
@@ -50,6 +51,11 @@ def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> Non
         context.invoke(train, logs=(str(log),), model=model, timezone="UTC")
         _heading(f"jobrisk score pending.csv --model model --now {iso(now)}")
         context.invoke(score, file=str(pending), model=model, now=iso(now))
+        write_table(history[history["state"] == "RUNNING"], running := Path(name, "running.csv"))
+        _heading(f"jobrisk score --running --model model --now {iso(now)}")
+        context.invoke(score, running=True, model=model, now=iso(now))
+        _heading(f"jobrisk watch running.csv --model model --now {iso(now)}")
+        context.invoke(watch, file=str(running), model=model, now=iso(now))
         reports = keep or Path(tempfile.mkdtemp(prefix="jobrisk-demo-"))
         for command, name in ((evaluate, "evaluation.html"), (audit, "audit.html")):
             _heading(f"jobrisk {command.name} history.csv --report {name}")

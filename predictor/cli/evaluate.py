@@ -12,7 +12,12 @@ from jobrisk.predictor.readers.options import Reading
 
 @click.command()
 @options.logs
-@click.option("--at", type=click.Choice(["submit", "start"]), default="submit", help="When each job is scored.")
+@click.option(
+    "--at", type=click.Choice(["submit", "start", "running"]), default="submit", help="When each job is scored."
+)
+@click.option(
+    "--every-hours", type=float, metavar="N", help="How often a running job is scored.  [default: by the log]"
+)
 @click.option("--test-from", metavar="TIME", help="Score jobs submitted from then on.  [default: the later half]")
 @click.option("--targets", metavar="A,B", default="failure,runtime,wait", help="What to predict.")
 @options.output_file("--predictions", "Write each job's prediction to this CSV file.")
@@ -23,7 +28,8 @@ from jobrisk.predictor.readers.options import Reading
 @options.output_format
 def evaluate(
     logs: tuple[str, ...],
-    at: Literal["submit", "start"],
+    at: Literal["submit", "start", "running"],
+    every_hours: float | None,
     test_from: str | None,
     targets: str,
     predictions: Path | None,
@@ -47,6 +53,7 @@ def evaluate(
             options.settings_from(settings),
             at=at,
             test_from=test_from,
+            every_hours=every_hours,
             targets=targets.replace(",", " ").split(),
             anonymize=anonymize,
             dask=dask,

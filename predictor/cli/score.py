@@ -21,8 +21,11 @@ _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
 @click.argument("file", required=False)
 @click.option("--model", metavar="DIR", type=Path, help="The model store.")
 @click.option("--socket", metavar="PATH", type=Path, help="Ask `jobrisk serve` instead of reading a store.")
-@click.option("--slurm", is_flag=True, help="Score Slurm's pending jobs. --user, --partition and --job filter them.")
-@click.option("--job", "ids", metavar="ID", multiple=True, help="With --slurm: only this job or array.")
+@click.option("--slurm", is_flag=True, help="Score Slurm's queue. --user, --partition and --job filter them.")
+@click.option("--running", is_flag=True, help="Score the running jobs of FILE, of --slurm, or else of the store.")
+@click.option(
+    "--job", "ids", metavar="ID", multiple=True, help="Of Slurm's jobs or the store's: only this job or array."
+)
 @click.option("--script", metavar="FILE", type=Path, help="An sbatch or qsub script. The options below override it.")
 @click.option("--user", help="[default: you]")
 @click.option("--name", help="The job's name.")
@@ -42,7 +45,7 @@ _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
 @options.reading
 @options.output_format
 def score(model: Path | None, socket: Path | None, fail_above: float | None, output_format: str, **given: Any) -> None:
-    """Tell how likely pending jobs are to fail, why, and when they will start and end.
+    """Tell how likely pending or running jobs are to fail, why, and when they will start and end.
 
     The jobs come from FILE (a table, or the output of squeue, scontrol, sacct or qstat; - for standard input) or
     from --slurm, or one job comes from --script and the options.
@@ -58,7 +61,7 @@ def score(model: Path | None, socket: Path | None, fail_above: float | None, out
         problems = directory_problems(answer["jobs"][0], own_job=answer["jobs"][0]["user"] == getpass.getuser())
         for each in answer["scores"]:
             each["advice"] = problems + each["advice"]
-    answer["submitted"] = chosen.slurm or chosen.file is not None
+    answer |= {"submitted": chosen.slurm or chosen.running or chosen.file is not None, "running": chosen.running}
     show(answer, output_format, compared=chosen.compare_partitions)
     if fail_above is not None and any(each["p_fail"] > fail_above for each in answer["scores"]):
         sys.exit(TOO_RISKY)
@@ -67,6 +70,7 @@ def score(model: Path | None, socket: Path | None, fail_above: float | None, out
 def _options(
     file: str | None,
     slurm: bool,
+    running: bool,
     ids: tuple[str, ...],
     script: Path | None,
     now: str | None,
@@ -75,11 +79,13 @@ def _options(
     **job: str | None,
 ) -> ScoreOptions:
     request = {_SBATCH_NAMES.get(name, name): value for name, value in job.items() if value is not None}
-    described = script is not None or bool(request.keys() - ({"user", "partition"} if slurm else set()))
-    if [file is not None, slurm, described].count(True) != 1:
+    filtered = slurm or (running and file is None)
+    described = script is not None or bool(request.keys() - ({"user", "partition"} if filtered else set()))
+    if running and (described or compare_partitions):
+        raise click.UsageError("--running scores jobs that have started: it takes FILE, --slurm or neither")
+    if [file is not None, filtered, described].count(True) != 1:
         raise click.UsageError("give either FILE, or --slurm, or one job by --script and options such as --name")
-    if ids and not slurm:
-        raise click.UsageError("--job needs --slurm")
-    return ScoreOptions(
-        file, slurm, ",".join(ids).split(",") if ids else [], script, request, now, compare_partitions, reading
-    )
+    if ids and not filtered:
+        raise click.UsageError("--job needs --slurm, or --running without FILE")
+    wanted = ",".join(ids).split(",") if ids else []
+    return ScoreOptions(file, slurm, wanted, script, request, now, compare_partitions, reading, running)

@@ -1,7 +1,7 @@
 """History again, in true time order: each job is scored by the models that would have been serving."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,10 @@ class Replay:
     reliance: "pd.Series[float]"
     """How far each topic moved the risks, in all."""
 
+    def __getitem__(self, which: slice) -> "Replay":
+        some = {name: getattr(self, name)[which] for name in ("rows", "as_of", "predicted", "window")}
+        return replace(self, **some)
+
 
 def replay(
     timeline: Timeline,
@@ -53,7 +57,7 @@ def replay(
     settings : the method, and the lengths of its windows.
     test_from : when a static method is fitted.
     runner : fits the windows side by side.
-    targets : what to predict, by name.
+    targets : what to predict, by name. With "running" among them, the jobs are scored as running ones.
 
     Examples
     --------
@@ -64,7 +68,8 @@ def replay(
     schedule = windows_from_scratch(timeline.jobs.end[outcomes], timeline.failed[outcomes], settings, test_from)
     starts = np.array([window.start for window in schedule])
     used, window = np.unique(starts[np.searchsorted(starts, as_of, "right") - 1], return_inverse=True)
-    fits, served = fit_windows(timeline, used.tolist(), settings, runner, targets), []
+    fitted, served = fit_windows(timeline, used.tolist(), settings, runner, targets), []
+    fits = [fit.serving(running="running" in targets) for fit in fitted]
     for part in np.array_split(np.argsort(as_of, kind="stable"), -(-len(rows) // JOBS_AT_ONCE)):
         frames = {each: each.of_rows(timeline, rows[part], as_of[part], runner.each) for each in fits[0].feature_sets}
         tasks = [(fits[number], part, np.flatnonzero(window[part] == number)) for number in np.unique(window[part])]

@@ -3,13 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.schema import iso
+from jobrisk.features.schema import HOUR, iso
 from jobrisk.predictor.evaluation.result import Evaluation
 from jobrisk.predictor.evaluation.tables import MODEL
 from jobrisk.predictor.output.document import Block, Chart, Document, Table, title_of
-from jobrisk.predictor.output.wording import MARGIN_NOTE
+from jobrisk.predictor.output.wording import MARGIN_NOTE, span
 
 _MOST_WINDOWS = 40
+_DELIBERATE = (
+    "A job that is run to its limit on purpose gets no warning, and no saving is claimed for it. The last column has "
+    "what those would have added."
+)
 
 
 def evaluation_document(result: Evaluation) -> Document:
@@ -18,6 +22,9 @@ def evaluation_document(result: Evaluation) -> Document:
         f"Judged: {result.judged:,} jobs submitted from {result.test_from}, of which {result.failures:,} failed",
         f"Labels: {result.settings.policy}",
     ]
+    if result.at == "running":
+        facts[0] = facts[0].replace("at running", f"each running job every {span(HOUR * (result.every_hours or 0))}")
+        return Document("jobrisk: evaluation", result.verdict, facts, _running(result))
     sections = {} if result.metrics.empty else _failure(result)
     sections["Example clusters"] = [
         Table(some.drop(columns="of"), f"{of.capitalize()}s that count as alike")
@@ -53,7 +60,9 @@ def _failure(result: Evaluation) -> dict[str, list[Block]]:
             Table(result.kinds.drop(columns="caught_at_80_precision").reset_index(), "By kind of failure"),
         ],
         "If you warned users": [
-            "An array or burst gets one warning, which is right if any of its jobs that reached the threshold failed.",
+            "An array or burst gets one warning, which is right if any of its jobs that reached the threshold failed. "
+            "The healthy core-hours are those of warned jobs that then succeeded.",
+            _DELIBERATE,
             Table(result.alarms.reset_index()),
         ],
         "Window by window": _windows(result),
@@ -61,6 +70,25 @@ def _failure(result: Evaluation) -> dict[str, list[Block]]:
             "How far each topic moves a job's risk on average, as a share of them all.",
             Table(result.reliance.reset_index()),
         ],
+    }
+
+
+def _running(result: Evaluation) -> dict[str, list[Block]]:
+    return {
+        "If you alerted users": [
+            "An array or burst gets one alert, which is right if any of its alerted jobs failed. Had each job been "
+            "stopped at its first alert, the rest of a failing run would have been saved, and what a healthy job had "
+            "done so far would have been destroyed. The last row is much like Slurm's own mail, TIME_LIMIT_80.",
+            _DELIBERATE,
+            Table(result.alarms.reset_index()),
+        ],
+        "The model against simple rules": [
+            "Each look counts by its job's cores. Brier skill is 0 for knowing only the failure rate, 1 for perfect.",
+            Table(result.metrics.reset_index()),
+            Table(result.views.reset_index(), "By how far the job had come"),
+            Table(result.kinds.drop(columns="caught_at_80_precision").reset_index(), "By kind of failure"),
+        ],
+        "Remaining time": [Table(result.runtime.reset_index())],
     }
 
 

@@ -25,6 +25,7 @@ from jobrisk.models.runtime import RIVALS, Runtime
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Target
 from jobrisk.predictor.evaluation.replay import Replay, replay
+from jobrisk.predictor.evaluation.running import Looks, looks
 from jobrisk.predictor.evaluation.tables import MODEL, LabelledJobs, cluster_examples
 from jobrisk.predictor.output.pseudonyms import anonymized
 from jobrisk.predictor.output.tables import records
@@ -48,6 +49,8 @@ class Evaluation:
     settings: Settings
     at: str
     test_from: str
+    every_hours: float | None
+    """How often running jobs were looked at."""
     judged: int
     failures: int
     metrics: pd.DataFrame
@@ -101,6 +104,7 @@ class Evaluation:
             "method": self.settings.method,
             "at": self.at,
             "test_from": self.test_from,
+            "every_hours": self.every_hours,
             "policy": {"failure": self.settings.policy.failure, "success": self.settings.policy.success},
             "judged": self.judged,
             "failures": self.failures,
@@ -116,9 +120,10 @@ def evaluate(
     logs: Logs,
     settings: Settings | None = None,
     *,
-    at: Literal["submit", "start"] = "submit",
+    at: Literal["submit", "start", "running"] = "submit",
     test_from: str | datetime | None = None,
-    targets: Sequence[str] = tuple(TARGETS),
+    every_hours: float | None = None,
+    targets: Sequence[str] | None = None,
     anonymize: bool = False,
     dask: str | None = None,
     estimator: Any = None,
@@ -131,9 +136,10 @@ def evaluate(
     ----------
     logs, reading : as for `read_jobs`.
     settings : the method, labels and windows, as for `Predictor.train`.
-    at : whether each job is scored at its submission or at its start.
+    at : whether each job is scored at its submission, at its start, or again and again while it is running.
     test_from : the jobs submitted from then on are scored. Default: the later half.
-    targets : what to predict.
+    every_hours : how often running jobs are looked at. Default: what suits the log.
+    targets : what to predict. Default: everything.
     anonymize : replace users, names and paths in the example clusters, and leave out the predictions' users.
     dask : the address of a Dask scheduler, whose workers then fit the windows.
     estimator : a scikit-learn classifier, which then takes the place of jobrisk's own candidates for failure. In each
@@ -145,38 +151,49 @@ def evaluate(
     With ``test_from="2026-03-01"``, a job submitted on 10 March is scored by a model that was fitted on the jobs that
     had ended before its window began, and with features as of its own submission.
     """
-    chosen = _targets((targets,) if isinstance(targets, str) else tuple(targets), estimator)
-    if at == "start" and chosen.keys() == {"wait"}:
-        raise ArgumentError("at its start no job has any further wait: evaluate waits at submit")
+    if at not in ("submit", "start", "running"):
+        raise ArgumentError(f"at should be submit, start or running, found {at!r}")
+    if every_hours is not None and at != "running":
+        raise ArgumentError("every-hours is for evaluating at running")
+    chosen = _targets([targets] if isinstance(targets, str) else targets, estimator, at)
     settings = settings or Settings()
     since = None if test_from is None else read_moment(test_from, reading.get("timezone"), "test-from")
     jobs = complete(read_history(logs, **reading))
     timeline = Timeline(encode(jobs, settings.policy, settings.clustering))
-    submit, as_of = timeline.jobs.submit, times_at(timeline, at)
+    submit, as_of = timeline.jobs.submit, times_at(timeline, "start" if at == "running" else at)
     since = since or int(submit[len(jobs) // 2])
     if not len(rows := np.flatnonzero((submit >= since) & (as_of < NEVER))):
         which = "no job" if at == "submit" else "no job with a start time"
         raise JobriskError(f"{which} was submitted from {iso(since)} on; the last submission is at {iso(submit[-1])}")
 
     runner = Runner(track, dask=dask)
-    result = replay(timeline, rows, as_of[rows], settings, since, runner, chosen)
-    if "failure" in chosen and (thin := sum(not result.records[window].candidates for window in result.window)):
-        _log.warning(f"{thin:,} of {len(rows):,} jobs had too little history for a model, and got smoothed rates.")
-    labelled = LabelledJobs(result)
-    tables = labelled.failure(runner) if "failure" in chosen else {}
-    if "runtime" in chosen:
-        tables["runtime"] = labelled.runtime()
-    # At its start, no job has any further wait.
-    if "wait" in chosen and at == "submit":
-        tables["wait"] = labelled.wait(settings.wait_level)
+    if at == "running":
+        rows, times, every_hours = looks(timeline.jobs, rows, every_hours)
+        if not len(rows):
+            raise JobriskError(f"no job was running at a multiple of {every_hours:g} hours: lower every-hours")
+        # With no time elapsed, a running job's risk is its risk at start.
+        seen = np.unique(rows)
+        both = replay(timeline, np.append(rows, seen), np.append(times, as_of[seen]), settings, since, runner, chosen)
+        result = both[: len(rows)]
+        tables = Looks(result, both[len(rows) :]).tables()
+    else:
+        result = replay(timeline, rows, as_of[rows], settings, since, runner, chosen)
+        tables = _tables(LabelledJobs(result), chosen.keys() - ({"wait"} if at == "start" else set()), settings, runner)
+    unfitted = np.array([not record.candidates for record in result.records])
+    if "failure" in chosen and (thin := len(np.unique(rows[unfitted[result.window]]))):
+        _log.warning(
+            f"{thin:,} of {len(np.unique(rows)):,} jobs had too little history for a model, and got smoothed rates."
+        )
+    labels = timeline.jobs.label[np.unique(rows)]
     shown = anonymized(jobs, timeline.jobs) if anonymize else jobs
     tables["clusters"] = cluster_examples(shown, timeline.jobs)
     return Evaluation(
         settings=settings,
         at=at,
         test_from=iso(since),
-        judged=len(labelled.failed),
-        failures=int(labelled.failed.sum()),
+        every_hours=every_hours,
+        judged=int(np.sum(labels >= 0)),
+        failures=int(np.sum(labels == 1)),
         windows=result.records,
         # Beside a job's real id, a pseudonym would give away all of that user's jobs.
         predictions=_predictions(jobs.assign(user=None) if anonymize else jobs, result),
@@ -185,9 +202,23 @@ def evaluate(
     )
 
 
-def _targets(names: tuple[str, ...], estimator: Any) -> dict[str, Target]:
-    if not names or not set(names) <= set(TARGETS):
-        raise ArgumentError(f"targets should be among {', '.join(TARGETS)}, found {', '.join(names)!r}")
+def _tables(labelled: LabelledJobs, names: set[str], settings: Settings, runner: Runner) -> dict[str, pd.DataFrame]:
+    tables = labelled.failure(runner) if "failure" in names else {}
+    if "runtime" in names:
+        tables["runtime"] = labelled.runtime()
+    if "wait" in names:
+        tables["wait"] = labelled.wait(settings.wait_level)
+    return tables
+
+
+def _targets(given: Sequence[str] | None, estimator: Any, at: str) -> dict[str, Target]:
+    offered = [name for name in TARGETS if name != "running"]
+    names = set(offered if given is None else given)
+    if not names or not names <= set(offered):
+        raise ArgumentError(f"targets should be among {', '.join(offered)}, found {', '.join(given or ())!r}")
+    if at != "submit" and names == {"wait"}:
+        raise ArgumentError("once it starts no job has any further wait: evaluate waits at submit")
+    names = {"failure", "running"} if at == "running" else names
     targets = TARGETS | {"runtime": Runtime(with_rivals=True)}
     if estimator is not None:
         if not (isinstance(estimator, BaseEstimator) and is_classifier(estimator)):
@@ -202,8 +233,12 @@ def _predictions(jobs: pd.DataFrame, result: Replay) -> pd.DataFrame:
     rows, arrays = result.rows, result.timeline.jobs
     texts = {name: jobs[name].array.take(rows) for name in ("job_id", "cluster", "user")}
     predicted = {str(name): values.to_numpy() for name, values in result.predicted.items() if name not in RIVALS}
-    scores = as_frame(in_column_order(texts | predicted | {"submit": arrays.submit[rows], "as_of": result.as_of}))
-    return scores.assign(state=jobs["state"].array.take(rows), failed=pd.Series(arrays.label[rows], dtype="Int64"))
+    times = {"submit": arrays.submit[rows], "as_of": result.as_of}
+    scores = as_frame(in_column_order({"remaining_s": np.full(len(rows), np.nan)} | texts | predicted | times))
+    after = list(scores.columns).index("user") + 1
+    scores.insert(after, "state", jobs["state"].array.take(rows))
+    scores.insert(after + 1, "failed", pd.Series(arrays.label[rows], dtype="Int64"))
+    return scores
 
 
 def _missing(jobs: pd.DataFrame) -> dict[str, str]:

@@ -50,7 +50,7 @@ class LabelledJobs:
         self._rows, self._as_of, self._window = result.rows[labelled], result.as_of[labelled], result.window[labelled]
         self._records, self._reliance, self._jobs = result.records, result.reliance, result.timeline.jobs[self._rows]
         self._predicted = {str(name): column.to_numpy()[labelled] for name, column in result.predicted.items()}
-        self._submission, self.failed = _submissions(result.timeline.jobs)[self._rows], self._jobs.label == 1
+        self._submission, self.failed = submissions(result.timeline.jobs)[self._rows], self._jobs.label == 1
         self._core_hours = np.nan_to_num(np.fmax(self._jobs.size("cpus"), 1) * self._jobs.runtime / HOUR)
 
     def _rules(self, runner: Runner) -> tuple[dict[str, tuple[Floats, Floats]], FeatureFrame]:
@@ -84,9 +84,9 @@ class LabelledJobs:
         risks = {name: risk for name, (risk, _) in rivals.items()}
         shares = (self._reliance / self._reliance.sum()).sort_values(ascending=False).rename(TOPICS)
         return {
-            "metrics": _table(metrics, "predictor"),
-            "views": _table(views, "view"),
-            "kinds": _table(kinds, "kind"),
+            "metrics": named_rows(metrics, "predictor"),
+            "views": named_rows(views, "view"),
+            "kinds": named_rows(kinds, "kind"),
             "alarms": self._alarms(),
             "by_window": self._by_window(risks),
             "reliance": shares.rename_axis("topic").to_frame("share"),
@@ -99,18 +99,22 @@ class LabelledJobs:
     def _alarms(self) -> pd.DataFrame:
         risk, rows = self._predicted["p_fail"], {}
         days = max(np.ptp(self._as_of) / DAY, 1) if len(risk) else 1
-        lost = self.failed * self._core_hours
+        deliberate = self._predicted["checkpointing"]
+        lost, healthy = self.failed * ~deliberate * self._core_hours, ~self.failed * self._core_hours
         for threshold in THRESHOLDS:
-            alarm = risk >= threshold
+            alarm = (risk >= threshold) & ~deliberate
             warnings, right = (len(np.unique(self._submission[some])) for some in (alarm, alarm & self.failed))
             rows[f"{threshold:g}"] = {
                 "warnings_a_day": warnings / days,
                 "right_share": right / warnings if warnings else math.nan,
-                "failures_caught_share": _mean(alarm[self.failed]),
+                "failures_caught_share": _mean(alarm[self.failed & ~deliberate]),
                 "caught_core_hours": lost[alarm].sum(),
                 "caught_core_hour_share": lost[alarm].sum() / (lost.sum() or math.nan),
+                "healthy_core_hours": healthy[alarm].sum(),
+                "healthy_core_hour_share": healthy[alarm].sum() / (healthy.sum() or math.nan),
+                "deliberate_core_hours": self._core_hours[(risk >= threshold) & deliberate & self.failed].sum(),
             }
-        return _table(rows, "threshold")
+        return named_rows(rows, "threshold")
 
     def _by_window(self, risks: dict[str, Floats]) -> pd.DataFrame:
         """Skill is against the whole test period's failure rate, which a window of only failures cannot flatter."""
@@ -156,7 +160,7 @@ class LabelledJobs:
                 "underestimated": _mean(estimate < actual),
                 "bound_coverage": _mean((actual <= bound)[completed]),
             }
-        return _table(rows, "predictor")
+        return named_rows(rows, "predictor")
 
     def wait(self, level: float) -> pd.DataFrame:
         started = self._jobs.start < NEVER
@@ -172,10 +176,10 @@ class LabelledJobs:
             }
             for name, bound in rivals.items()
         }
-        return _table(figures, "predictor")
+        return named_rows(figures, "predictor")
 
 
-def _submissions(jobs: JobArrays) -> Ints:
+def submissions(jobs: JobArrays) -> Ints:
     """One number for an array, or a burst: a user's jobs that follow one another within BURST_GAP_S."""
     user = combined(jobs.group("user"), jobs.group("cluster"))
     gaps = pd.Series(jobs.submit).groupby(user).diff()
@@ -187,7 +191,7 @@ def _mean(values: Floats | Bools) -> float:
     return float(values.mean()) if len(values) else math.nan
 
 
-def _table(rows: dict[str, dict[str, Any]], axis: str) -> pd.DataFrame:
+def named_rows(rows: dict[str, dict[str, Any]], axis: str) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(axis)
 
 

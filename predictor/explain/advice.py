@@ -37,7 +37,7 @@ def advice(evidence: Evidence, predicted: Predictions, tasks: Ints) -> list[list
     """
     found: list[list[str]] = [[] for _ in tasks]
     rules = (
-        (_raise_time, predicted["p_timeout"] >= LOW_RISK),
+        (_raise_time, (predicted["p_timeout"] >= LOW_RISK) & ~predicted["checkpointing"]),
         (_lower_time, predicted["p_timeout"] < LOW_RISK),
         (_raise_memory, predicted["p_out_of_memory"] >= LOW_RISK),
         (_try_one_task, predicted["p_error"] >= LOW_RISK),

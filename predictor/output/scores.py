@@ -26,6 +26,9 @@ COLUMNS: dict[str, Any] = {
     "advice": "object",
     "as_of": None,
     "user": "str",
+    "remaining_s": "Int64",
+    "elapsed_s": "Int64",
+    "checkpointing": "bool",
 }
 """The columns of a score, in order, with their types in a data frame. Those without one are times."""
 TIMES = {name for name, dtype in COLUMNS.items() if dtype is None}
@@ -48,7 +51,7 @@ def show(answer: dict[str, Any], output_format: str, *, compared: bool) -> None:
             # In place, since a copy of a long queue would be the command's peak of memory.
             for job, score in zip(answer["jobs"], scores, strict=True):
                 score.update(job)
-            _show_table(scores)
+            _show_table(scores, running=answer["running"])
         if compared or len(scores) > 1:
             for note in dict.fromkeys(each["wait_note"] for each in scores if each["wait_note"]):
                 click.echo(for_terminal(f"Wait: {note}."))
@@ -65,12 +68,13 @@ def _show_csv(scores: list[_Job]) -> None:
     writer.writerows(map(cell, score.values()) for score in scores)
 
 
-def _show_table(jobs: list[_Job]) -> None:
+def _show_table(jobs: list[_Job], *, running: bool) -> None:
     lines = sorted(_arrays_on_one_line(jobs), key=lambda job: (-(job["core_hours_at_risk"] or 0), -job["p_fail"]))
     columns = _columns(lines, "job_id", "p_fail")
     columns["core-h at risk"] = [job["core_hours_at_risk"] for job in lines]
     columns |= _columns(lines, *["tasks"] * any(job["tasks"] > 1 for job in lines), "user", "name", "partition")
-    columns |= _times(lines) | {"why": [next(iter(job["reasons"]), "") for job in lines]}
+    columns |= _running_times(lines) if running else _times(lines)
+    columns |= {"why": [next(iter(job["reasons"]), "") for job in lines]}
     print_columns(columns, {"core-h at risk": "{:,.1f}"})
 
 
@@ -96,6 +100,11 @@ def _times(jobs: list[_Job]) -> dict[str, list[Any]]:
         "starts within": ["held" if job["wait_bound_s"] is None else clock(job["wait_bound_s"]) for job in jobs],
         "runs for": [job["runtime_s"] and clock(job["runtime_s"]) for job in jobs],
     }
+
+
+def _running_times(jobs: list[_Job]) -> dict[str, list[Any]]:
+    titles = {"elapsed_s": "has run", "remaining_s": "ends in about"}
+    return {title: [clock(job[name]) for job in jobs] for name, title in titles.items()}
 
 
 def _arrays_on_one_line(jobs: list[_Job]) -> Iterator[_Job]:
@@ -130,19 +139,24 @@ def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> str
         score["user"],
         score["tasks"] > 1 and counted(score["tasks"], "task"),
     ]
-    runtime, wait = "the log records no start times", [score.get("wait_note")]
-    if score.get("runtime_s") is not None:
-        runtime = f"about {clock(score['runtime_s'])}; {clock(score['runtime_bound_s'])} is enough 95 times in 100"
-    if score["wait_bound_s"] or not wait[0]:
-        wait.insert(0, f"at most {clock(score['wait_bound_s'])} more, {round(100 * wait_level)} times in 100")
     lines = {
         "Job": [", ".join(filter(None, about))],
         "Risk": [percent(score["p_fail"]) + split],
         "Why": score["reasons"],
         "Advice": score["advice"],
-        "Runtime": [runtime],
-        "Wait": ["; ".join(filter(None, wait))],
+        **_time_lines(score, wait_level),
     }
     return "\n".join(
         f"{'' if at else f'{label}:':9}{for_terminal(text)}" for label in lines for at, text in enumerate(lines[label])
     )
+
+
+def _time_lines(score: Mapping[str, Any], wait_level: float) -> dict[str, list[str]]:
+    if score["elapsed_s"] is not None:
+        return {"Runtime": [f"{clock(score['elapsed_s'])} so far, and about {clock(score['remaining_s'])} more"]}
+    runtime, wait = "the log records no start times", [score["wait_note"]]
+    if score["runtime_s"] is not None:
+        runtime = f"about {clock(score['runtime_s'])}; {clock(score['runtime_bound_s'])} is enough 95 times in 100"
+    if score["wait_bound_s"] or not wait[0]:
+        wait.insert(0, f"at most {clock(score['wait_bound_s'])} more, {round(100 * wait_level)} times in 100")
+    return {"Runtime": [runtime], "Wait": ["; ".join(filter(None, wait))]}

@@ -44,6 +44,17 @@ def clock(seconds: float) -> str:
     return f"{f'{days}-{hour:02}' if days else hour}:{minute:02}:{second:02}"
 
 
+def progress_of(elapsed: int, limit: float) -> str:
+    """`it has run 31 of its 48 hours`. A limit that is not known is NaN."""
+    if not elapsed <= limit:
+        return f"it has run for {span(elapsed)}" + (f", past its limit of {clock(limit)}" if limit > 0 else "")
+    unit, length = ("hour", 3_600) if limit > 3 * 3_600 else ("minute", 60)
+    if limit % length:
+        return f"it has run {clock(elapsed)} of its {clock(limit)}"
+    so_far = f"{elapsed // length:,}" if elapsed >= 2 * length else span(elapsed)
+    return f"it has run {so_far} of its {counted(int(limit // length), unit)}"
+
+
 def memory(megabytes: int) -> str:
     return f"{megabytes}M" if megabytes % 1_024 else f"{megabytes // 1_024}G"
 

@@ -14,7 +14,7 @@ from jobrisk.features.attempts import MINUTE
 from jobrisk.features.encoding import Encoder, JobArrays, as_requests
 from jobrisk.features.merging import merge_records, row_keys
 from jobrisk.features.registry import pieces_by_user
-from jobrisk.features.schema import complete, in_order, seconds, timestamps
+from jobrisk.features.schema import NEVER, complete, in_order, seconds, timestamps
 from jobrisk.features.timeline import SiteHistory, Timeline, UserHistory
 from jobrisk.models.schedule import CORRECTION_EVERY_S
 from jobrisk.predictor.scoring.requests import IMPUTED, EarlierRequests, SiteDefaults
@@ -42,8 +42,8 @@ class KnownJobs:
 
     def __init__(self, history: History, encoder: Encoder, now: int, others: pd.DataFrame | None = None) -> None:
         self._history, self._now, self._since = history, now, now // CORRECTION_EVERY_S * CORRECTION_EVERY_S
-        self._waiting = complete(pd.DataFrame())
-        self._others = self._waiting if others is None else others
+        self._scored = complete(pd.DataFrame())
+        self._others = self._scored if others is None else others
         self._site = in_order(lookback.table_in_sight(history, [], self._since, now, site=True))
         self.encoder = encoder.knowing(self._others)
         self.defaults = SiteDefaults.of(self._site[seconds(self._site["submit"]) < now])
@@ -83,22 +83,22 @@ class KnownJobs:
         jobs = self._read(users)
         return EarlierRequests(as_requests(jobs[seconds(jobs["submit"]) < self._now]), self.defaults)
 
-    def add_waiting(self, requests: pa.Table, encoder: Encoder) -> None:
-        """Pending jobs are history for one another. `encoder` knows their names and paths."""
-        waiting = requests.filter(requests["submit"].to_numpy() < self._now)
-        jobs = waiting.to_pandas().assign(submit=timestamps(waiting["submit"].to_numpy()), state="PENDING")
-        self._waiting, self.encoder = complete(jobs), encoder
+    def add_scored(self, requests: pa.Table, starts: Ints, encoder: Encoder) -> None:
+        """The jobs that are scored are history for one another. `encoder` knows their names and paths."""
+        submit, state = requests["submit"].to_numpy(), np.where(starts < NEVER, "RUNNING", "PENDING")
+        jobs = requests.to_pandas().assign(submit=timestamps(submit), start=timestamps(starts), state=state)
+        self._scored, self.encoder = complete(jobs[submit < self._now]), encoder
 
     def site(self) -> SiteHistory:
         # The site's features need no names or paths.
-        jobs = _with_given(self._site, self._others, self._waiting).drop(columns=["name", "workdir"])
+        jobs = _with_given(self._site, self._others, self._scored).drop(columns=["name", "workdir"])
         return SiteHistory(Timeline(self.encoder.jobs(complete(jobs))))
 
     def own(self, batch: Batch, queried: JobArrays) -> Iterator[tuple[OwnJobs, Ints]]:
         """The history of a batch's users, a few users at a time, with the places of their jobs among the `queried`."""
         users, places = batch
-        others, waiting = (jobs[jobs["user"].isin(users)] for jobs in (self._others, self._waiting))
-        table = _with_given(self._read(users), others, waiting)
+        others, scored = (jobs[jobs["user"].isin(users)] for jobs in (self._others, self._scored))
+        table = _with_given(self._read(users), others, scored)
         jobs, texts = self.encoder.jobs(table), as_requests(table).select(["name", "workdir"])
         del table
         piece_of_job, piece = pieces_by_user(jobs, jobs), pieces_by_user(queried[places], jobs)
@@ -110,15 +110,15 @@ class KnownJobs:
         return lookback.table_in_sight(self._history, users, self._now, self._now, site=False)
 
 
-def _with_given(stored: pd.DataFrame, others: pd.DataFrame, waiting: pd.DataFrame) -> pd.DataFrame:
-    """The caller's word that a job is pending stands, whatever the history says."""
-    if others.empty and waiting.empty:
+def _with_given(stored: pd.DataFrame, others: pd.DataFrame, scored: pd.DataFrame) -> pd.DataFrame:
+    """The caller's word that a job is pending or running stands, whatever the history says."""
+    if others.empty and scored.empty:
         return stored
-    older = seconds(stored["submit"]) < seconds(pd.concat([others["submit"], waiting["submit"]])).min() - MINUTE
+    older = seconds(stored["submit"]) < seconds(pd.concat([others["submit"], scored["submit"]])).min() - MINUTE
     newer = merge_records(stored[~older], others)
     # A key includes the user, or naming another user's job would show in the score how that job ended.
-    newer = newer[~np.isin(row_keys(newer), row_keys(waiting))] if len(newer) else newer
-    return pd.concat([stored[older], in_order(pd.concat([waiting, newer], ignore_index=True))], ignore_index=True)
+    newer = newer[~np.isin(row_keys(newer), row_keys(scored))] if len(newer) else newer
+    return pd.concat([stored[older], in_order(pd.concat([scored, newer], ignore_index=True))], ignore_index=True)
 
 
 class WarmJobs(KnownJobs):
@@ -130,7 +130,7 @@ class WarmJobs(KnownJobs):
         users = lookback.users_in_sight(history, now)
         parts = lookback.jobs_in_sight(history, users, now, now + CORRECTION_EVERY_S, site=False)
         encoded = {part.first_submit: (encoder.jobs(jobs), as_requests(jobs)) for part, jobs in parts}
-        encoded[-1] = encoder.jobs(self._waiting), as_requests(self._waiting)
+        encoded[-1] = encoder.jobs(self._scored), as_requests(self._scored)
         self._requests = pa.concat_tables(encoded[first][1] for first in sorted(encoded))
         self._jobs = JobArrays.joined(encoded.pop(first)[0] for first in sorted(encoded))
         self._rows = self._requests["user"].to_pandas().groupby(self._requests["user"].to_pandas()).indices
@@ -147,7 +147,7 @@ class WarmJobs(KnownJobs):
     def _earlier(self, users: tuple[str, ...]) -> EarlierRequests:
         return self._indexed(*users)[1]
 
-    def add_waiting(self, requests: pa.Table, encoder: Encoder) -> None:
+    def add_scored(self, requests: pa.Table, starts: Ints, encoder: Encoder) -> None:
         """A job that is submitted only now is nobody's history yet."""
 
     def site(self) -> SiteHistory:

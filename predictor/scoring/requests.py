@@ -1,4 +1,4 @@
-"""The jobs to score: which of them are pending, what holds them, and what their missing fields are taken to be.
+"""The jobs to score: which are pending or running, what holds them, and what their missing fields are taken to be.
 
 A table of requests has the columns that the caller gave, and no others. So a column that is absent is one to impute,
 while a gap in a column that is there is a value of its own.
@@ -35,6 +35,17 @@ def is_pending(given: pd.DataFrame, now: int) -> Bools:
     return np.where(left_queue < NEVER, waiting_then, ~jobs["state"].isin([*UNDER_WAY, *FINAL_STATES]))
 
 
+def is_running(given: pd.DataFrame, now: int) -> Bools:
+    """It must have a start. One that is suspended or being cleaned up is not running."""
+    jobs = complete(given)
+    start, end = seconds(jobs["start"]), seconds(jobs["end"])
+    return np.asarray((start < now) & np.where(end < NEVER, end >= now, jobs["state"].fillna("RUNNING") == "RUNNING"))
+
+
+def is_scored(given: pd.DataFrame, now: int, *, running: bool) -> Bools:
+    return (is_running if running else is_pending)(given, now)
+
+
 def numbered(given: pd.DataFrame) -> "pd.Series[str]":
     """A job without an id gets its position, from 1."""
     ids = complete(given)["job_id"]
@@ -47,12 +58,15 @@ class Requests:
     """Some of the columns of `as_requests`, always with `job_id`, `array_id`, `user` and `submit`."""
     holds: list[str]
     """What keeps each job from competing in the queue, or an empty text."""
+    starts: Ints | None = None
+    """When each began, if these jobs are running."""
 
     @classmethod
-    def of_table(cls, given: pd.DataFrame, now: int) -> "Requests":
+    def of_table(cls, given: pd.DataFrame, now: int, *, running: bool = False) -> "Requests":
         """From the readers' jobs to score, once they have ids."""
         jobs, said = complete(given), given.reindex(columns=["reason", "state"])
-        table = as_requests(jobs.assign(submit=jobs["submit"].fillna(pd.Timestamp(now, unit="s", tz="UTC"))))
+        latest = jobs["start"] if running else pd.Timestamp(now, unit="s", tz="UTC")
+        table = as_requests(jobs.assign(submit=jobs["submit"].fillna(latest)))
         reasons, states = (Distinct(said[name].astype("str")) for name in said)
         holds = [
             np.array([*map(_hold_in, each.texts.to_pylist()), ""], dtype=object)[each.places]
@@ -61,6 +75,7 @@ class Requests:
         return cls(
             table.drop_columns([name for name in IMPUTED if name not in given]),
             np.where(holds[0] != "", *holds).tolist(),
+            seconds(jobs["start"]) if running else None,
         )
 
     @classmethod

@@ -1,5 +1,6 @@
 """The one scoring function. The command, Python and the server all come here, after the same validation."""
 
+from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -10,13 +11,14 @@ import pyarrow as pa
 from jobrisk.features.arrays import Floats, Ints, combined, hashed
 from jobrisk.features.encoding import JobArrays
 from jobrisk.features.query import AsOfQuery
-from jobrisk.features.registry import HISTORY, in_turns
+from jobrisk.features.registry import HISTORY, RUNNING, in_turns
 from jobrisk.features.schema import HOUR, iso, timestamps
 from jobrisk.models.runner import Runner
 from jobrisk.models.target import Fit, Predictions
 from jobrisk.predictor.explain.advice import advice
 from jobrisk.predictor.explain.evidence import Evidence
 from jobrisk.predictor.explain.reasons import reasons
+from jobrisk.predictor.explain.running import running_advice, running_reasons
 from jobrisk.predictor.output.scores import COLUMNS, TIMES, WHOLE_NUMBERS
 from jobrisk.predictor.scoring.known_jobs import Batch, KnownJobs, OwnJobs
 from jobrisk.predictor.scoring.requests import Requests
@@ -27,7 +29,7 @@ _WAIT_NOTES = {"no waits": "the log records no waits", "BMBP": "few waits are on
 
 
 def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runner) -> Scores:
-    """Predict, explain and advise on some pending jobs.
+    """Predict, explain and advise on some pending or running jobs.
 
     Parameters
     ----------
@@ -48,26 +50,33 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
     jobs, encoder = known.encoder.requests(
         table.drop_columns("submit").append_column("submit", [np.minimum(submit, now)])
     )
-    known.add_waiting(table, encoder)
-    site, array_tasks = known.site(), _array_tasks(table, jobs)
+    running = requests.starts is not None
+    jobs = jobs if requests.starts is None else replace(jobs, start=requests.starts)
+    known.add_scored(table, jobs.start, encoder)
+    site, array_tasks, serving = known.site(), _array_tasks(table, jobs), fit.serving(running=running)
 
     def score_piece(own: OwnJobs, places: Ints) -> Scores:
         query = AsOfQuery(jobs[places], np.full(len(places), now), site, own.history)
-        frames = {features: features.of_query(query) for features in fit.feature_sets}
-        predicted, evidence = fit.predict(frames), Evidence(query, own.requests, table, places)
-        explained = {
-            "reasons": reasons(evidence, predicted["p_fail"], fit.models["failure"], frames[HISTORY]),
-            "advice": advice(evidence, predicted, array_tasks[places]),
-        }
-        return predicted | {name: np.fromiter(each, object) for name, each in explained.items()}
+        frames = {features: features.of_query(query) for features in serving.feature_sets}
+        predicted, evidence = serving.predict(frames), Evidence(query, own.requests, table, places)
+        if running:
+            why, what = running_reasons(evidence, predicted), running_advice(evidence, predicted)
+            unexplained = predicted["p_fail"] * [not each for each in why]
+            from_before = reasons(evidence, unexplained, fit.models["failure"], frames[RUNNING])
+            why = [of_run or earlier for of_run, earlier in zip(why, from_before, strict=True)]
+        else:
+            why = reasons(evidence, predicted["p_fail"], fit.models["failure"], frames[HISTORY])
+            what = advice(evidence, predicted, array_tasks[places])
+        return predicted | {"reasons": np.fromiter(why, object), "advice": np.fromiter(what, object)}
 
     def score_batch(batch: Batch) -> list[tuple[Ints, Scores]]:
         return [(some, score_piece(own, some)) for own, places in known.own(batch, jobs) for some in in_turns(places)]
 
     places, parts = zip(*chain.from_iterable(runner.each(score_batch, batches)), strict=True)
     order = np.argsort(np.concatenate(places))
-    scores = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-    holds, usual_note = requests.holds, _WAIT_NOTES.get(fit.record.wait_method)
+    scores: Scores = dict.fromkeys(WHOLE_NUMBERS, np.full(len(jobs), np.nan))
+    scores |= {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    holds, usual_note = requests.holds, None if running else _WAIT_NOTES.get(fit.record.wait_method)
     scores |= {name: table[name].to_numpy() for name in ("job_id", "cluster", "user")}
     return in_column_order(
         scores
@@ -93,10 +102,11 @@ def _array_tasks(table: pa.Table, jobs: JobArrays) -> Ints:
 
 
 def _core_hours_at_risk(jobs: JobArrays, predicted: Predictions) -> Floats:
-    """A timeout burns the whole limit, and another failure about as long as the job is expected to run."""
+    """A timeout burns the whole limit, unless it is deliberate, and another failure the expected runtime."""
     limit = jobs.size("time_limit_s")
     runtime = np.where(np.isnan(predicted["runtime_s"]), limit, predicted["runtime_s"])
-    seconds = predicted["p_fail"] * runtime + predicted["p_timeout"] * np.fmax(limit - runtime, 0)
+    timeout = predicted["p_timeout"] * np.where(predicted["checkpointing"], 0, np.fmax(limit, runtime))
+    seconds = np.maximum(predicted["p_fail"] - predicted["p_timeout"], 0) * runtime + timeout
     return np.asarray(jobs.tasks * np.fmax(jobs.size("cpus"), 1) * seconds / HOUR)
 
 

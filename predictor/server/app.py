@@ -100,6 +100,7 @@ class Service:
         app = web.Application(client_max_size=MOST_LISTING_BYTES, middlewares=[_errors_as_text])
         app.router.add_get("/health", self._health)
         routes = {"score": self._score, "listing": self._listing, "queue": self._queue, "warn": self._warn}
+        routes["running"] = self._running
         for route, handler in routes.items():
             app.router.add_post(f"/{route}", handler)
         return app
@@ -132,7 +133,20 @@ class Service:
         caller = await self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
         rows = await request.json()
         require_few_rows(len(rows) - 1)
-        return web.json_response(await self._slowly(caller, lambda: self._own_pending(caller, listed(rows))))
+        return web.json_response(await self._slowly(caller, lambda: self._own_jobs(caller, listed(rows))))
+
+    async def _running(self, request: web.Request) -> web.Response:
+        caller = await self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
+        if (rows := await request.json()) is not None:
+            require_few_rows(len(rows) - 1)
+
+        def scored() -> dict[str, Any]:
+            if rows is not None:
+                return self._own_jobs(caller, listed(rows), running=True)
+            stored = self._predictor.running_jobs()
+            return self._own_jobs(caller, stored[caller.owns(stored["user"])], running=True)
+
+        return web.json_response(await self._slowly(caller, scored))
 
     async def _listing(self, request: web.Request) -> web.Response:
         caller = await self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
@@ -145,21 +159,21 @@ class Service:
         def scored() -> dict[str, Any]:
             with tempfile.TemporaryDirectory() as folder:
                 (path := Path(folder, "listing")).write_bytes(text)
-                return self._own_pending(caller, read_jobs(path, history=False, timezone=self._warm.manifest.timezone))
+                return self._own_jobs(caller, read_jobs(path, history=False, timezone=self._warm.manifest.timezone))
 
         return web.json_response(await self._slowly(caller, scored))
 
-    def _own_pending(self, caller: "_Caller", given: pd.DataFrame) -> dict[str, Any]:
+    def _own_jobs(self, caller: "_Caller", given: pd.DataFrame, *, running: bool = False) -> dict[str, Any]:
         """As `Predictor.score`, but of an ordinary caller's rows only their own count."""
         require_few_rows(len(given))
         given = given.reset_index(drop=True)
         ids = numbered(given)
         if sum(map(task_count, ids[~is_pending(given, int(time.time()))])) > MOST_ENDED_TASKS:
             raise JobriskError(f"the arrays in a listing may have at most {MOST_ENDED_TASKS:,} tasks that have ended")
-        if not (own := (given["user"] == caller.name) | caller.trusted).all():
+        if not (own := caller.owns(given["user"])).all():
             _log.warning(f"{sum(~own):,} of {len(given):,} jobs are not {caller.name}'s, so they were left out.")
             given = given.assign(job_id=ids)[own]
-        scores = self._predictor.score(given)
+        scores = self._predictor.score(given, running=running)
         return {"jobs": records(given.loc[scores.index]), "scores": records(scores), **self._about()}
 
     async def _warn(self, request: web.Request) -> web.Response:
@@ -225,6 +239,9 @@ class _Caller:
         self.trusted = self.uid in (0, os.geteuid())
         """Root and the server's own user can read the store anyway."""
         self.name = user_name(self.uid)
+
+    def owns(self, users: "pd.Series[str]") -> "pd.Series[bool]":
+        return (users == self.name) | self.trusted
 
     def require_self(self, user: object) -> None:
         if user != self.name and not self.trusted:

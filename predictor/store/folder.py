@@ -74,7 +74,7 @@ class Store:
         """Make the folder, private to its owner, unless it is a store already."""
         with self._os_errors("written"):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._require_owner()
+            self.require_owner()
             names = [path.name for path in self.folder.iterdir()]
             others = [name for name in names if not OUR_NAMES.fullmatch(name) and name != LOCK]
             if MANIFEST in names and len(others) < len(names):
@@ -137,10 +137,10 @@ class Store:
                     self.read(self._remove_unnamed)
 
     def _lock_file(self) -> IO[str]:
-        self._require_owner()
+        self.require_owner()
         return os.fdopen(os.open(self.folder / LOCK, os.O_RDWR | os.O_CREAT, 0o600))
 
-    def _require_owner(self) -> None:
+    def require_owner(self) -> None:
         """Even root would leave files that the owner could not read."""
         if (owner := self.folder.stat().st_uid) != os.geteuid():
             name = files.user_name(owner)

@@ -8,7 +8,7 @@ import pandas as pd
 from jobrisk.features import timeline as limits
 from jobrisk.features.arrays import Ints
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.schema import DTYPES, NEVER, complete, seconds
+from jobrisk.features.schema import DAY, DTYPES, NEVER, complete, in_order, numbers, seconds
 from jobrisk.predictor.store import files
 from jobrisk.predictor.store.history import History, Part, last_events
 
@@ -62,6 +62,16 @@ def users_in_sight(history: History, now: int) -> set[str]:
     """Everybody whose jobs may still be visible."""
     since = _nth_last_end(history, now, 1) - limits.USER_LOOKBACK_S - limits.LOST_AFTER_S
     return set[str]().union(*(jobs["user"].unique() for jobs in history.each_part(since, NEVER, ["user"])))
+
+
+def running_jobs(history: History, now: int) -> pd.DataFrame:
+    """Those that were running then, as far as the history knows. A job whose end is long overdue has lost it."""
+    found = [complete(pd.DataFrame())]
+    for jobs in history.each_part(now - limits.LOST_AFTER_S, now, list(DTYPES)):
+        start, end = seconds(jobs["start"]), seconds(jobs["end"])
+        longest = np.nan_to_num(numbers(jobs["time_limit_s"]) + DAY, nan=limits.LOST_AFTER_S)
+        found.append(complete(jobs[(start < now) & np.where(end < NEVER, end >= now, now - start <= longest)]))
+    return in_order(pd.concat(found, ignore_index=True)).reset_index(drop=True)
 
 
 def outcomes(history: History, policy: LabelPolicy, since: int, until: int, newest: int = NEVER) -> pd.DataFrame:

@@ -8,17 +8,22 @@ import feature_tables
 import oracle
 from jobrisk.features import registry
 from jobrisk.features import timeline as limits
-from jobrisk.features.registry import HISTORY, QUEUE
+from jobrisk.features.registry import HISTORY, QUEUE, RUNNING
 from jobrisk.features.schema import DAY, NEVER, as_of
 from sites import T0, features_of, messy_site, ordered, table, timeline_of
 
-BOTH = pytest.mark.parametrize("features", [HISTORY, QUEUE], ids=["history", "queue"])
+EVERY_SET = pytest.mark.parametrize("features", [HISTORY, QUEUE, RUNNING], ids=["history", "queue", "running"])
+ORACLES = {HISTORY: oracle.features, QUEUE: oracle.queue_features, RUNNING: oracle.running_features}
 
 
-def times_in_queue(jobs, seed):
-    last = np.where(jobs.start < NEVER, jobs.start, np.minimum(jobs.end, jobs.submit + DAY))
-    share = np.random.default_rng(seed).choice([0, 0.5, 1], len(last))
-    return jobs.submit + (share * (last - jobs.submit)).astype(np.int64)
+def looks(jobs, seed, features):
+    """Rows and times: while each job is in the queue, or for RUNNING while it runs."""
+    first, last = jobs.submit, np.where(jobs.start < NEVER, jobs.start, np.minimum(jobs.end, jobs.submit + DAY))
+    rows, share = np.arange(len(jobs)), np.random.default_rng(seed).choice([0, 0.5, 1], len(jobs))
+    if features is RUNNING:
+        first, last = jobs.start + 1, np.minimum(jobs.end, jobs.start + DAY)
+        rows = rows[(jobs.start < NEVER) & (first <= last)]
+    return rows, (first + (share * (last - first)).astype(np.int64))[rows]
 
 
 def two_clusters_with_ranges(seed):
@@ -27,7 +32,7 @@ def two_clusters_with_ranges(seed):
     return ordered(site.assign(job_id=ids, cluster=np.where(site.index % 5, "north", None)))
 
 
-@BOTH
+@EVERY_SET
 @pytest.mark.parametrize("short_memory", [False, True])
 def test_every_feature_equals_the_oracle(features, short_memory, monkeypatch):
     if short_memory:
@@ -38,26 +43,26 @@ def test_every_feature_equals_the_oracle(features, short_memory, monkeypatch):
         monkeypatch.setattr(registry, "JOBS_IN_A_PIECE", 25)
     site = two_clusters_with_ranges(seed := int(short_memory))
     timeline = timeline_of(site)
-    times, jobs = times_in_queue(timeline.jobs, seed), oracle.plain_jobs(site, timeline.jobs)
-    slowly = oracle.features if features is HISTORY else oracle.queue_features
+    (rows, times), jobs = looks(timeline.jobs, seed, features), oracle.plain_jobs(site, timeline.jobs)
 
-    found = features_of(timeline, np.arange(len(site)), times, features)
-    expected = pd.DataFrame([slowly(jobs, job, now) for job, now in zip(jobs, times, strict=True)])[found.columns]
+    found = features_of(timeline, rows, times, features)
+    slowly = [ORACLES[features](jobs, jobs[row], now) for row, now in zip(rows, times, strict=True)]
+    expected = pd.DataFrame(slowly)[found.columns]
 
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-5)
     assert (expected.nunique() > 1).mean() > 0.95
 
 
-@BOTH
+@EVERY_SET
 @pytest.mark.parametrize("seed", range(3))
 def test_the_future_changes_no_feature_by_one_bit(features, seed):
     site = messy_site(seed)
     whole = timeline_of(site)
-    times = times_in_queue(whole.jobs, seed)
-    with_future = features_of(whole, np.arange(len(site)), times, features)
-    for row in range(0, len(site), 30):
-        without = features_of(timeline_of(as_of(site, times[row])), [row], [times[row]], features)
-        np.testing.assert_equal(without.to_numpy()[0], with_future.to_numpy()[row])
+    rows, times = looks(whole.jobs, seed, features)
+    with_future = features_of(whole, rows, times, features)
+    for at in range(0, len(rows), 30):
+        without = features_of(timeline_of(as_of(site, times[at])), [rows[at]], [times[at]], features)
+        np.testing.assert_equal(without.to_numpy()[0], with_future.to_numpy()[at])
 
 
 @pytest.mark.parametrize(("time", "known"), [(100, 0), (101, 1)])
@@ -83,7 +88,7 @@ def test_a_resubmission_shows_its_retry_count_its_haste_and_its_change():
 
 
 def test_no_column_is_declared_twice():
-    for features in (HISTORY, QUEUE):
+    for features in (HISTORY, QUEUE, RUNNING):
         assert sorted(features.columns.values()) == list(range(len(features.topics)))
         assert set(features.topics) <= registry.TOPICS.keys()
 

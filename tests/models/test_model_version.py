@@ -7,14 +7,14 @@ import zlib
 import numpy as np
 import pytest
 
-from jobrisk.features.registry import HISTORY, QUEUE
+from jobrisk.features.registry import QUEUE, RUNNING
 from jobrisk.models.records import MODEL_VERSION
 from jobrisk.predictor import Predictor
 from jobrisk.predictor.store import cache
 from sites import features_of, messy_site, timeline_of
 
 # When the test fails, raise MODEL_VERSION, and then record the new values here.
-RECORDED = {"version": 2, "names": 661_611_988, "values": -688.708, "classes": 3_425_511_528}
+RECORDED = {"version": 3, "names": 927_321_925, "values": -1505.480, "classes": 2_196_206_716}
 
 
 def classes_in(models):
@@ -23,7 +23,7 @@ def classes_in(models):
 
     class Noting(pickle.Pickler):
         def reducer_override(self, each):
-            if type(each).__module__.startswith("jobrisk.") and not isinstance(each, type(HISTORY)):
+            if type(each).__module__.startswith("jobrisk.") and not isinstance(each, type(QUEUE)):
                 found.add((type(each).__module__, type(each).__name__, *sorted(vars(each))))
             return NotImplemented
 
@@ -35,7 +35,9 @@ def test_features_and_stored_classes_are_those_of_the_declared_version(trained_o
     timeline = timeline_of(messy_site(0))
     rows = np.arange(len(timeline.jobs))
     features = [
-        pair for each in (HISTORY, QUEUE) for pair in features_of(timeline, rows, timeline.jobs.submit, each).items()
+        pair
+        for each in (RUNNING, QUEUE)
+        for pair in features_of(timeline, rows, timeline.jobs.submit + 60, each).items()
     ]
     models = cache.load_fit(trained_once, Predictor(trained_once).manifest).models
     found = {

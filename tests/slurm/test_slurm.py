@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 
 from jobrisk.predictor import Predictor, read_jobs
@@ -226,6 +227,38 @@ def test_sbatch_is_unharmed_by_a_server_that_is_stopped_hung_or_wrong(slurm, ans
         broken = slurm.sbatch("alice", "secret_relax", "true", "-H")
     assert [(done.stdout.strip().isdecimal(), done.stderr) for done in (stopped, broken)] == [(True, "")] * 2
     slurm.run("root", "scancel", "-u", "alice")
+
+
+def test_a_job_that_is_heading_for_its_limit_gets_one_mail_and_its_neighbour_none(slurm):
+    """The history is made up, since real timeouts take too long. The two running jobs are real."""
+    now, model, mails = int(time.time()), slurm.folder / "watched", slurm.folder / "mails"
+    (sendmail := slurm.folder / "sendmail").write_text(f'#!/bin/sh\necho "called with $*" >> {mails}\ncat >> {mails}\n')
+    sendmail.chmod(0o755)
+    earlier = [
+        {"job_id": f"old_{name}{n}", "name": name, "state": state, "end": now - 9_000 + runtime + n}
+        for n in range(8)
+        for name, state, runtime in (("endless", "TIMEOUT", 600), ("sound", "COMPLETED", 300))
+    ]
+    history = pd.DataFrame(earlier).assign(user="alice", submit=now - 9_000, start=now - 9_000, time_limit_s=600)
+    Predictor.train(history, model)
+    doomed, sound = (
+        slurm.sbatch("alice", name, "sleep 900", "-t", "10").stdout.strip() for name in ("endless", "sound")
+    )
+
+    def running():
+        return slurm.run("root", "squeue", "-ht", "R", "-o", "%i %l %e").stdout.splitlines()
+
+    before = wait_for(lambda: len(found := running()) == 2 and found)
+    time.sleep(1)
+    watch = JOBRISK, "watch", "--slurm", "--model", model, "--mail", "--sendmail", sendmail
+    first, second = (slurm.run("root", *watch).stdout for _ in range(2))
+    table = slurm.run("root", JOBRISK, "score", "--running", "--slurm", "--model", model).stdout.splitlines()
+    after = running()
+    slurm.run("root", "scancel", "-u", "alice")
+    assert first.startswith(f"alice's job {doomed} (endless) is likely to reach its time limit (mailed)")
+    assert (second, after) == ("", before)
+    assert re.findall("called with (.*)", mails.read_text()) == ["-i -- alice"]
+    assert [line.split()[0] for line in table[1:3]] == [doomed, sound]
 
 
 def node_states(slurm):

@@ -128,7 +128,7 @@ def test_costs_and_a_loop_by_hand():
     )
     assert result.totals == {
         **{"jobs": 5, "failed": 4, "other_jobs": 1, "core_hours": 40, "gpu_hours": 10},
-        **{"failed_core_hours": 32, "failed_gpu_hours": 8},
+        **{"failed_core_hours": 32, "failed_gpu_hours": 8, "deliberate": 0, "deliberate_core_hours": 0},
     }
     assert result.tables["by_exit_code"].to_numpy().tolist() == [
         [127, "command not found, or 255 from an older sacct", 3, 24, 6, 0]

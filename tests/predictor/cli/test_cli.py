@@ -27,7 +27,7 @@ def log(site, tmp_path):
 
 def test_demo_trains_scores_evaluates_and_says_that_it_is_synthetic(jobrisk):
     output = jobrisk("demo", "--jobs", 600, "--keep", "kept").stdout
-    assert all(words in output for words in ("is synthetic", "winner", "p_fail", "Brier skill"))
+    assert all(words in output for words in ("is synthetic", "winner", "p_fail", "Brier skill", "is likely to reach"))
     assert "p_fail" in jobrisk("score", "kept/pending.csv", "--model", "kept/model").stdout
 
 

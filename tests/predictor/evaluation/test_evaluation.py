@@ -118,7 +118,7 @@ def test_predictions_say_when_whose_and_what_happened():
         {"submit": 2, "start": 7, "end": 9, "state": "CANCELLED"},
     )
     predictions = evaluate(jobs, at="start", test_from="2025-01-01", timezone="UTC").predictions
-    assert list(predictions.columns[-5:]) == ["wait_bound_s", "as_of", "user", "state", "failed"]
+    assert list(predictions.columns[10:16]) == ["wait_bound_s", "as_of", "user", "state", "failed", "remaining_s"]
     assert predictions["as_of"].tolist() == jobs["start"].tolist()
     assert predictions[["user", "state", "failed"]].to_csv(index=False).split()[1:] == [
         *("u,FAILED,1", "v,COMPLETED,0", "u,CANCELLED,")
@@ -202,12 +202,12 @@ def test_a_new_target_takes_one_class_and_one_line(site, tmp_path, monkeypatch):
 
 
 class CountOfExamples:
-    features, count = QUEUE, 0
+    features, builds_on, count = QUEUE, "", 0
 
     def examples(self, window):
         return window.pool.rows, window.timeline.jobs.submit[window.pool.rows]
 
-    def fit(self, window, examples, runner):
+    def fit(self, window, examples, runner, earlier):
         model = CountOfExamples()
         model.count = len(examples)
         return model, {}

@@ -96,3 +96,13 @@ def test_jobs_from_a_file(ask, store, site, tmp_path):
         (tmp_path / "jobs").write_bytes(gzip.compress(content) if number % 3 == 0 else content)
         scored.append(assert_same(*ask("jobs"), lambda: Predictor(store).score("jobs")))
     assert 5 < sum(scored) < 14
+
+
+def test_running_jobs_of_a_file_and_of_the_store(ask, store, site, tmp_path):
+    running = site[1_000:1_010].assign(submit=NOW - 900, start=NOW - 600, end=None, state="RUNNING")
+    running.to_csv(tmp_path / "running.csv", index=False)
+    (predictor := Predictor(store)).update(running)
+    for file in (["running.csv"], []):
+        direct, served = ask("--running", *file)
+        assert [each["elapsed_s"] for each in served[1]] == [600] * 10
+        assert (direct[0], direct[1]) == (served[0], served[1]) == (0, records(predictor.score(running, running=True)))

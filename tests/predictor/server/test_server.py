@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -50,6 +51,14 @@ def test_an_ordinary_user_is_only_themselves(server, as_user01, jobrisk):
     scored = jobrisk("score", "-", "--socket", server.socket, "--format", "json", stdin=listing)
     assert [each["job_id"] for each in json.loads(scored.stdout)] == ["2"]
     assert "1 of 2 jobs are not user01's" in scored.stderr
+
+
+def test_an_ordinary_user_sees_only_their_own_running_jobs(server, as_user01, jobrisk, store, site):
+    now = int(time.time())
+    Predictor(store).update(site[1_000:1_200].assign(submit=now - 90, start=now - 60, end=None, state="RUNNING"))
+    for options, users in (([], {"user01"}), (["--user", "user02"], set())):
+        result = jobrisk("score", "--running", "--socket", server.socket, *options, "--format", "json")
+        assert ({job["user"] for job in json.loads(result.stdout)}, result.stderr) == (users, "")
 
 
 def test_a_posted_listing_is_answered_with_its_rejected_lines(server):
@@ -128,7 +137,7 @@ def test_a_stalled_request_is_closed(monkeypatch, request, sent):
 
 def test_slow_work_holds_up_no_score_and_is_refused_in_the_end(server, as_user01, monkeypatch):
     begun, released = threading.Event(), threading.Event()
-    monkeypatch.setattr(Predictor, "score", lambda *given: begun.set() or released.wait() or 1 / 0)
+    monkeypatch.setattr(Predictor, "score", lambda *given, **named: begun.set() or released.wait() or 1 / 0)
     monkeypatch.setattr(limits, "LONGEST_WORK_S", 0.2)
     with ThreadPoolExecutor(1) as client:
         slow = client.submit(ask, server.socket, "/listing", b"user,name\nuser01,x\n")
