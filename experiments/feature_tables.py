@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jobrisk.features import running
 from jobrisk.features.query import Feature
-from jobrisk.features.registry import GROUP_TOPICS, HISTORY, QUEUE
+from jobrisk.features.registry import GROUP_TOPICS, HISTORY, MEMORY, QUEUE
 from jobrisk.features.timeline import LENGTHS_S
 
 OPENING = """# Features
@@ -37,7 +37,8 @@ def listed(features: list[Feature]) -> str:
         return ", ".join(f"`{name}`" for name in names)
 
     rows = (
-        f"| `{each.name}` | {groups(each.groups)} | {each.description}{f' (topic: {each.topic})' * bool(each.topic)} |"
+        f"| `{each.name}` | {groups(each.groups)} | {each.description}{f' (topic: {each.topic})' * bool(each.topic)}"
+        f"{' (for advice only)' * (not each.learnt)} |"
         for each in features
     )
     return "\n".join(["| Feature | Groups | Meaning |", "|---|---|---|", *rows, ""])
@@ -49,6 +50,7 @@ def page() -> str:
         "Groups": "\n".join(["| Group | Holds | Topic |", "|---|---|---|", *groups, ""]),
         "For failure and runtime": listed(HISTORY.features),
         "For the wait": "Work is CPUs times the limit in minutes.\n\n" + listed(QUEUE.features),
+        "For memory": listed(MEMORY.features),
         "For running jobs": RUNNING + listed(running.FEATURES),
     }
     return OPENING + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())

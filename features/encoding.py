@@ -49,6 +49,7 @@ class JobArrays:
     kind: Ints
     """The place in KINDS of the job's state, should that count as a failure."""
     exit_code: Floats
+    peak_mem_mb: Floats
     identity: Hashes
     """The seed of the job's random draws."""
 
@@ -96,6 +97,7 @@ class Encoder:
             label=self.policy.labels(table).astype(np.float32),
             kind=kinds(table).astype(np.int8),
             exit_code=numbers(table["exit_code"]).astype(np.float32),
+            peak_mem_mb=numbers(table["peak_mem_mb"]).astype(np.float32),
             identity=identities(table) if for_sampling else np.zeros(len(table), np.uint64),
         )
 
@@ -109,7 +111,7 @@ class Encoder:
         tasks, ranges = np.ones(count, dtype=np.int64), pc.ends_with(table["job_id"], "]").to_numpy()
         tasks[ranges] = list(map(task_count, table["job_id"].filter(ranges).to_pylist())) if ranges.any() else 1
         never, unknown = np.full(count, NEVER), np.full(count, np.nan, dtype=np.float32)
-        outcome = never, never, unknown, np.zeros(count, np.int8), unknown, np.zeros(count, np.uint64)
+        outcome = never, never, unknown, np.zeros(count, np.int8), unknown, unknown, np.zeros(count, np.uint64)
         arrays = JobArrays(groups, sizes, tasks, table["array_id"].is_valid().to_numpy(), submit, *outcome)
         return arrays, replace(self, clusters=clusters)
 

@@ -9,12 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter1d
 
 from jobrisk.features.arrays import MISSING, Floats, Hashes, Ints, places_in
 from jobrisk.features.schema import NEVER
 
 Marks: TypeAlias = Mapping[str, NDArray[Any]]
 """For each name, a flag or a whole number for each job, and a last 0 for "no such job"."""
+_SPANS = 16
 
 
 def padded(values: NDArray[Any]) -> Floats:
@@ -63,6 +65,7 @@ class Stream:
         self.rows = np.append(-1, events.rows[self._keys & (2**self._bits - 1)])
         self._totals: dict[str, Ints] = {}
         self._latest: dict[str, Ints] = {}
+        self._largest: dict[tuple[str, int], Ints] = {}
 
     def position(self, codes: Ints, times: Ints | None) -> Ints:
         """The position of each group's last event before that time. With None, the one just before its first."""
@@ -86,6 +89,13 @@ class Stream:
             self._latest[mark] = np.maximum.accumulate(positions * self._marks[mark][self.rows])
         return self._latest[mark]
 
+    def largest(self, mark: str, span: int) -> Ints:
+        """For each position, the largest value of a mark among the `span` events up to it."""
+        if (mark, span) not in self._largest:
+            values = self._marks[mark][self.rows]
+            self._largest[mark, span] = maximum_filter1d(values, span, origin=(span - 1) // 2, mode="constant")
+        return self._largest[mark, span]
+
 
 class HistoryWindow:
     """For each kind of group and each queried job, the span of that group's events that the job may see."""
@@ -102,6 +112,18 @@ class HistoryWindow:
         totals = self._stream.totals(mark)
         low = self._low if newest is None else np.maximum(self._low, self._high - newest)
         return totals[self._high] - totals[low]
+
+    def largest(self, mark: str, newest: int | None = None) -> Ints:
+        """The largest value of a mark in the window, or among its newest so many events. It is 0 for none."""
+        count = self.count if newest is None else np.minimum(self.count, newest)
+        found, span = np.zeros(count.shape, dtype=np.int64), 1
+        # A window is covered by at most _SPANS spans of one length, which may overlap.
+        while (count >= span).any():
+            fitting = (count >= span) & (count < span * _SPANS)
+            high = self._high[fitting][:, None]
+            ends = np.maximum(high - span * np.arange(_SPANS), high - count[fitting][:, None] + span)
+            found[fitting], span = self._stream.largest(mark, span)[ends].max(axis=1), span * _SPANS
+        return found
 
     def last(self, mark: str | None = None, back: int = 0) -> Ints:
         """The row of the newest job, or of the newest with a mark, or of the one `back` places before that."""

@@ -17,6 +17,7 @@ from jobrisk.features.timeline import CONTEXT_GROUPS, LOG_STEPS
 RISK_WITHOUT_HISTORY = 0.1
 PRIOR_JOBS = 4
 LAST_STARTS = 8
+_FADING = 0.7 ** np.arange(12)
 
 JOB: Groups = ()
 USER, APPLICATION, SITE = ("user",), ("application",), ("site",)
@@ -117,17 +118,37 @@ def longest_running(query: AsOfQuery, groups: Groups) -> Floats:
 def _smoothed_rates(query: AsOfQuery) -> dict[str, Floats]:
     """Each kind's rate on the site, for the user and for the application, each drawn towards the one before."""
     found, risks = {}, RISK_WITHOUT_HISTORY * (np.array(KINDS) == "error")[:, None]
-    for groups in (SITE, CLOSEST):
-        ended = query.ended(groups)
-        failures, jobs = np.array([ended.total(kind) for kind in KINDS]), ended.total("labelled")
-        for at, group in enumerate(groups):
-            found[group] = risks = (failures[:, at] + PRIOR_JOBS * risks) / (jobs[at] + PRIOR_JOBS)
-    return found
+    for groups in (SITE, USER):
+        ended = query.ended(groups)[0]
+        failures = np.array([ended.total(kind) for kind in KINDS])
+        found[groups[0]] = risks = (failures + PRIOR_JOBS * risks) / (ended.total("labelled") + PRIOR_JOBS)
+    # What was mended stays mended, so an application's newest jobs count most.
+    rows, marks = query.ended(APPLICATION)[0].newest(len(_FADING)), query.own.marks
+    failures, jobs = (
+        np.array([(marks[kind][rows] * _FADING).sum(axis=1) for kind in KINDS]),
+        marks["labelled"][rows] * _FADING,
+    )
+    return found | {"application": (failures + risks) / (jobs.sum(axis=1) + 1)}
 
 
 def smoothed_rate(query: AsOfQuery, groups: Groups, kind: str | None = None) -> Floats:
     risks = query.once(_smoothed_rates)[groups[0]]
     return risks.sum(axis=0) if kind is None else risks[KINDS.index(kind)]  # type: ignore[no-any-return]
+
+
+def failures_this_hour(query: AsOfQuery, groups: Groups) -> Floats:
+    """One user's burst may fall into two hours of the clock, and says nothing about the site."""
+    return np.log1p(np.maximum(query.ended_since(groups, query.as_of - HOUR).total("failed") - 2, 0))
+
+
+def longest_runtime(query: AsOfQuery, groups: Groups, newest: int) -> Floats:
+    ended = query.ended(groups)
+    return np.where(ended.total("ran", newest) > 0, np.log1p(ended.largest("runtime", newest)), np.nan)
+
+
+def largest_granted(query: AsOfQuery, groups: Groups, mark: str) -> Floats:
+    largest = query.once(AsOfQuery.site_runs).largest(mark)
+    return np.where(largest > 0, np.log1p(largest), np.nan)
 
 
 def at_submission(query: AsOfQuery, groups: Groups, name: str) -> Floats:
@@ -280,13 +301,50 @@ FEATURES = [
         "fail_rate_all", CONTEXT_GROUPS[:4], "The failure rate of all jobs in sight", partial(rate_if_any, newest=None)
     ),
     # Everybody's jobs.
-    Feature("fail_rate_16", SITE, "The failure rate of the last 16 jobs", partial(rate, newest=16)),
-    Feature("fail_rate_all", ("partition",), "The failure rate of all jobs in sight", rate),
+    Feature("fail_rate_16", SITE, "The failure rate of the last 16 bursts", partial(rate, newest=16)),
+    Feature("fail_rate_all", ("partition",), "The failure rate of all bursts in sight", rate),
+    Feature("failures_hour", SITE, "How many bursts failed in the last hour, beyond two", failures_this_hour),
+    # What advice on the request rests on.
+    *(
+        Feature(
+            f"longest_{newest}_runtime",
+            groups,
+            f"The longest runtime of the last {newest} jobs",
+            partial(longest_runtime, newest=newest),
+            learnt=False,
+        )
+        for newest, groups in ((12, ("request",)), (100, CLOSEST))
+    ),
     Feature(
-        "fail_rate_hour",
-        SITE,
-        "The failure rate of the last hour",
-        lambda query, groups: _rate_in(query.ended_since(groups, query.as_of - HOUR)),
+        "largest_time_limit_s",
+        USER,
+        "The largest limit of a job that ran",
+        lambda query, groups: np.log1p(query.ended(groups).largest("time_limit_s")),
+        learnt=False,
+    ),
+    Feature(
+        "largest_too_little",
+        APPLICATION,
+        "The most memory with which one of the last 20 jobs ran out",
+        lambda query, groups: np.log1p(query.ended(groups).largest("too_little_mb", 20)),
+        learnt=False,
+    ),
+    Feature(
+        "successes",
+        APPLICATION,
+        "How many of the last 100 jobs succeeded",
+        lambda query, groups: np.log1p(query.ended(groups).total("succeeded", 100)),
+        learnt=False,
+    ),
+    *(
+        Feature(
+            f"largest_{mark}",
+            ("site", "partition"),
+            f"The largest {words} of a job that ran",
+            partial(largest_granted, mark=mark),
+            learnt=False,
+        )
+        for mark, words in (("time_limit_s", "limit"), ("runtime", "runtime"), ("node_mem_mb", "memory for a node"))
     ),
     # What serves in place of a model while history is thin.
     *(

@@ -24,6 +24,8 @@ VIEWS: dict[str, tuple[str, dict[str, float]]] = {
     ),
 }
 QUANTILES = {"short": 0.15, "middle": 0.49, "long": 0.85}
+MOST_AFTER_TIMEOUT = 3
+"""Under a longer limit, a job that timed out would have run longer, but not more than so many times."""
 _SIZE_FACTORS = {"cpus": 2, "time_limit_s": 2, "mem_mb": 1}
 _UNLIKE = {"application": 1, "name": 0.5, "partition": 0.5}
 _PLACE = np.log1p(np.concatenate([np.arange(count) for count in NEWEST.values()]), dtype=np.float32)
@@ -43,11 +45,14 @@ def _compared(query: AsOfQuery) -> dict[str, Floats]:
         part = slice(first, first + _JOBS_AT_ONCE)
         rows = np.hstack([query.ended((group,))[0, part].newest(count) for group, count in NEWEST.items()])
         apart = gaps(query, part, rows, _PLACE)
-        weights = np.array([sum(-factor * apart[name] for name, factor in view.items()) for _, view in VIEWS.values()])
-        weights = np.exp(weights, out=weights) * own.marks["labelled"][rows]
+        weights = np.array([likeness(apart, view) for view in VIEWS]) * own.marks["labelled"][rows]
         found = _outcomes(query, rows, weights)
         parts.append(found | _runtimes(query, part, rows, weights[-1] * np.exp(-0.5 * apart["request"])))
     return parts[0] if len(parts) == 1 else {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
+
+
+def likeness(gaps: dict[str, Floats], view: str) -> Floats:
+    return np.exp(sum(-factor * gaps[name] for name, factor in VIEWS[view][1].items()))
 
 
 def _queried_traits(query: AsOfQuery) -> Floats:
@@ -92,7 +97,8 @@ def _runtimes(query: AsOfQuery, part: slice, rows: Ints, weights: Floats) -> dic
     """The neighbours' runtimes as they would be under the queried job's limit."""
     limit, ran = query.log_size["time_limit_s"][part, None], query.own.log_runtime[rows]
     weights = weights * ~np.isnan(ran)
-    ran = np.fmin(np.where(query.own.marks["timed_out"][rows], np.fmax(ran, limit), ran), limit + 0.02)
+    longer = np.fmax(ran, np.minimum(limit, ran + np.log(MOST_AFTER_TIMEOUT, dtype=np.float32)))
+    ran = np.fmin(np.where(query.own.marks["timed_out"][rows], longer, ran), limit + 0.02)
     # Floats that are not negative sort as their bits do, so each weight can ride along in the low half of an integer.
     pairs = np.stack([weights, np.where(weights > 0, ran, 0)], axis=-1, dtype="<f4")
     pairs.view("<i8").sort(axis=1)

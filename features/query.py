@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from jobrisk.features import timeline as lookback
 from jobrisk.features.arrays import Floats, Ints
 from jobrisk.features.encoding import SITE_GROUPS, USER_GROUPS, JobArrays
 from jobrisk.features.events import HistoryWindow
-from jobrisk.features.schema import SIZES
+from jobrisk.features.schema import HOUR, SIZES
 from jobrisk.features.timeline import (
     CONTEXT_GROUPS,
     LENGTHS_S,
@@ -39,6 +39,19 @@ class Feature:
     """Gives a row for each group and a column for each job."""
     topic: str = ""
     """Which kind of reason it supports, if not that of its group."""
+    learnt: bool = True
+    """False for one that only advice rests on."""
+
+    @classmethod
+    def family(
+        cls, work: "Callable[[AsOfQuery], dict[str, Floats]]", groups: Groups, **descriptions: str
+    ) -> "list[Feature]":
+        """Features that one piece of work gives together, by name."""
+
+        def compute(name: str, query: AsOfQuery, groups: Groups) -> Floats:
+            return query.once(work)[name]
+
+        return [cls(name, groups, words, partial(compute, name)) for name, words in descriptions.items()]
 
 
 class AsOfQuery:
@@ -92,8 +105,15 @@ class AsOfQuery:
 
     def ended_since(self, groups: Groups, since: Ints) -> HistoryWindow:
         """Those of the site's groups that ended from then on."""
-        floor = np.maximum(self.once(_site_floor, lookback.SITE_LOOKBACK_JOBS), since)
+        # Whether a job is the first of its burst is known only in an hour that is wholly in sight.
+        floor = np.maximum(-(-self.once(_site_floor, lookback.SITE_LOOKBACK_JOBS) // HOUR) * HOUR, since)
         return self.site.ends.window(self.once(_site_codes)[_places(groups, SITE_GROUPS)], floor, self.as_of)
+
+    def site_runs(self) -> HistoryWindow:
+        """For each of SITE_GROUPS, every job that had run to an end. In `ended`, a burst stands only once."""
+        return self.site.runs.window(
+            self.once(_site_codes), self.once(_site_floor, lookback.SITE_LOOKBACK_JOBS), self.as_of
+        )
 
     def started(self, groups: Groups) -> HistoryWindow:
         return self.once(_window, "starts", groups)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jobrisk.features import history, neighbours, queue, running
+from jobrisk.features import history, memory, neighbours, queue, running
 from jobrisk.features.arrays import MISSING, Bools, Floats, Ints
 from jobrisk.features.encoding import GROUPS, JobArrays
 from jobrisk.features.query import AsOfQuery, Feature
@@ -53,7 +53,7 @@ GROUP_TOPICS = {
         "like",
         "The user's last 40 jobs, the application's last 12 and the name's last 4, weighted by likeness",
     ),
-    "site": ("site", "Everybody's jobs"),
+    "site": ("site", "Everybody's jobs. In a rate, one user's jobs that ended alike in one hour are one burst."),
     "partition": ("site", "Everybody's jobs in the partition"),
     "queue_cluster": ("site", "The cluster's queue"),
     "queue_partition": ("site", "The partition's queue"),
@@ -88,6 +88,7 @@ class FeatureSet:
         self.topics = np.array(
             [feature.topic or (GROUP_TOPICS[group][0] if group else "job") for feature, group in each]
         )
+        self.learnt = np.array([feature.learnt for feature, _ in each])
         self._groups = np.array([GROUPS.index(group if group in GROUPS else "site") for _, group in each])
 
     def compute(self, query: AsOfQuery) -> Floats:
@@ -105,6 +106,8 @@ class FeatureSet:
     def of_rows(self, timeline: Timeline, rows: Ints, as_of: Ints, mapper: Mapper = map) -> "FeatureFrame":
         """For jobs of a history of any length. `mapper` may work on its pieces side by side."""
         matrix, jobs = np.empty((len(rows), len(self.columns)), dtype=np.float32), timeline.jobs[rows]
+        if not len(rows):
+            return FeatureFrame(self, jobs, as_of, matrix, timeline)
         whole_site = SiteHistory(timeline.during(as_of)) if self.by_user else None
         if self.by_user:
             piece_of_job = pieces_by_user(timeline.jobs, timeline.jobs, min(len(rows) // _QUERIES_FOR_A_THREAD, 4))
@@ -133,6 +136,7 @@ class FeatureSet:
 HISTORY = FeatureSet([*history.FEATURES, *neighbours.FEATURES], by_user=True)
 RUNNING = FeatureSet([*HISTORY.features, *running.FEATURES], by_user=True)
 """It begins with HISTORY's columns, so a model of those can read it too."""
+MEMORY = FeatureSet(memory.FEATURES, by_user=True)
 QUEUE = FeatureSet(queue.FEATURES, by_user=False)
 
 
@@ -152,6 +156,10 @@ class FeatureFrame:
 
     def __getitem__(self, which: slice | Ints | Bools) -> "FeatureFrame":
         return FeatureFrame(self.features, self.jobs[which], self.as_of[which], self.matrix[which], self.site)
+
+    def amount(self, name: str) -> Floats:
+        """A count, size or time as it was before its logarithm was taken. Large ones are good to seven digits."""
+        return np.expm1(self.column(name).astype(np.float64)).round()
 
     def column(self, name: str) -> Floats:
         return self.matrix[:, self.features.columns[name]]

@@ -73,8 +73,7 @@ def _by_likeness(query: AsOfQuery) -> dict[str, Floats]:
     }
     gaps = neighbours.gaps(query, slice(None), rows, _PLACE)
     for view in VIEWS:
-        likeness = np.exp(sum(-factor * gaps[name] for name, factor in neighbours.VIEWS[view][1].items()))
-        likeness *= marks["labelled"][rows]
+        likeness = neighbours.likeness(gaps, view) * marks["labelled"][rows]
         weights, every = likeness * lasted, likeness.sum(axis=-1)
         support = weights.sum(axis=-1)
         total = np.where(support > 0, support, np.nan)
@@ -111,13 +110,6 @@ def _ahead(query: AsOfQuery) -> dict[str, Floats]:
     }
 
 
-def _family(work: Callable[[AsOfQuery], dict[str, Floats]], groups: Groups, **descriptions: str) -> list[Feature]:
-    def compute(name: str, query: AsOfQuery, groups: Groups) -> Floats:
-        return query.once(work)[name]
-
-    return [Feature(name, groups, words, partial(compute, name)) for name, words in descriptions.items()]
-
-
 def _against_elapsed(compute: Callable[[AsOfQuery, Groups], Floats], query: AsOfQuery, groups: Groups) -> Floats:
     return compute(query, groups) - _elapsed(query)
 
@@ -150,7 +142,7 @@ FEATURES = [
         "The time until its limit",
         lambda query, _: np.log1p(np.maximum(query.jobs.size("time_limit_s") - query.elapsed, 0)),
     ),
-    *_family(
+    *Feature.family(
         _fates,
         SURVIVOR_GROUPS,
         survivors=f"How many of the last {NEWEST_SURVIVORS} long jobs are survivors with a label",
@@ -161,7 +153,7 @@ FEATURES = [
         long_job_fail_rate="The failure rate of all long jobs in sight",
         longest_success_vs_elapsed="The longest success among the last long jobs, against the time elapsed",
     ),
-    *_family(
+    *Feature.family(
         _by_likeness,
         ("similar",),
         **{
@@ -170,13 +162,13 @@ FEATURES = [
             for name, words in _OF_LIKE_SURVIVORS.items()
         },
     ),
-    *_family(
+    *Feature.family(
         _by_share,
         BY_SHARE_GROUPS,
         as_far_support=f"The likeness of those of the last {BY_SHARE_JOBS} jobs that used as much of their limit",
         as_far_fail_rate="Their failure rate",
     ),
-    *_family(
+    *Feature.family(
         _ahead,
         CLOSE,
         ahead_running=f"How many of the last {JOBS_AHEAD} jobs to start before this one are still running",

@@ -34,6 +34,7 @@ LATER = {
     "end": TIME,
     "state": "str",
     "exit_code": "Int64",
+    "peak_mem_mb": "Int64",
     # True where the log had no start times, so that a missing start does not mean "never ran".
     "start_unknown": "bool",
 }
@@ -46,6 +47,10 @@ EARLIER_RUN = "@"
 """Between the id and the start of a run that shares its key with a later one."""
 HALF_WRITTEN = "half_written"
 """A column beside the table's own. For a last line without its line break, it names the column that may be cut."""
+SCHEDULER = "scheduler"
+"""The key, in a job table's `attrs`, of the scheduler whose log it was read from."""
+OF_A_REQUEST = ("reason", "directives")
+"""Further columns of the jobs to score: why each is waiting, and in whose words to advise on it."""
 
 HOUR = 3_600
 DAY = 86_400
@@ -129,4 +134,5 @@ def as_of(jobs: pd.DataFrame, now: int) -> pd.DataFrame:
         end=jobs["end"].where(ended),
         state=jobs["state"].where(ended, "RUNNING").where(started | ended, "PENDING"),
         exit_code=jobs["exit_code"].where(ended),
+        peak_mem_mb=jobs["peak_mem_mb"].where(ended),
     )

@@ -8,6 +8,7 @@ from functools import cached_property
 from threading import Lock
 
 import numpy as np
+import pandas as pd
 
 from jobrisk.features.arrays import Bools, Floats, Hashes, Ints, combined
 from jobrisk.features.checkpoints import Chains
@@ -78,10 +79,20 @@ def times_at(timeline: Timeline, at: str) -> Ints:
     return timeline.jobs.submit if at == "submit" else timeline.jobs.start
 
 
+def place_in_burst(user: Hashes, end: Ints, failed: Bools) -> Ints:
+    """From 0, for outcomes in the order they ended. One user's jobs that end alike in one hour are a burst."""
+    burst = combined(user, (end // HOUR * 2 + failed).astype(np.uint64))
+    return pd.Series(burst).groupby(burst, sort=False).cumcount().to_numpy(np.int64)
+
+
 def _outcome_marks(jobs: JobArrays) -> dict[str, Bools]:
     failed = jobs.label == 1
     marks = {"labelled": ~np.isnan(jobs.label), "failed": failed, "succeeded": jobs.label == 0}
     return marks | {kind: failed & (jobs.kind == number) for number, kind in enumerate(KINDS)}
+
+
+def _whole(amounts: Floats) -> Ints:
+    return np.clip(np.nan_to_num(amounts), 0, 2**30).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -118,7 +129,16 @@ class UserHistory:
         marks, ran = _outcome_marks(jobs), ~np.isnan(self.runtime[:-1])
         timed, timed_out = marks["labelled"] & ran, marks["labelled"] & (jobs.kind == KINDS.index("timeout"))
         log_runtime = np.where(timed, self.log_runtime[:-1] * LOG_STEPS, 0).astype(np.int32)
-        self.marks = as_marks(marks | {"ran": ran, "timed": timed, "timed_out": timed_out, "log_runtime": log_runtime})
+        self.log_peak, measured = np.log1p(padded(jobs.peak_mem_mb)), jobs.peak_mem_mb > 0
+        marks |= {"ran": ran, "timed": timed, "timed_out": timed_out, "measured": measured}
+        marks["measured_success"] = measured & marks["succeeded"]
+        amounts = {
+            "runtime": _whole(self.runtime[:-1]),
+            "time_limit_s": _whole(jobs.size("time_limit_s")) * ran,
+            "peak_mem_mb": _whole(jobs.peak_mem_mb),
+            "too_little_mb": _whole(jobs.size("mem_mb")) * marks["out_of_memory"],
+        }
+        self.marks = as_marks(marks | amounts | {"log_runtime": log_runtime})
 
         codes, ends = self.groups.codes, Events(jobs.end)
         self.ends = Stream(ends, codes, self.marks)
@@ -169,7 +189,17 @@ class SiteHistory:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline, jobs = timeline, timeline.jobs
         self.groups = GroupCodes(np.array([jobs.group(kind) for kind in SITE_GROUPS]))
-        self.ends = Stream(timeline.ends, self.groups.codes, as_marks(_outcome_marks(jobs)))
+        rows, first = timeline.outcomes(), np.zeros(len(jobs), dtype=bool)
+        first[rows] = place_in_burst(jobs.group("user")[rows], jobs.end[rows], timeline.failed[rows]) == 0
+        self.ends = Stream(timeline.ends, np.where(first, self.groups.codes, -1), as_marks(_outcome_marks(jobs)))
+        ran = jobs.start < NEVER
+        granted = {"time_limit_s": jobs.size("time_limit_s"), "runtime": jobs.runtime}
+        granted["node_mem_mb"] = jobs.size("mem_mb") / np.fmax(jobs.size("nodes"), 1)
+        self.runs = Stream(
+            timeline.ends,
+            np.where(ran, self.groups.codes, -1),
+            as_marks({name: _whole(each) for name, each in granted.items()}),
+        )
         self._queue: Queue | None = None
         self._indexing = Lock()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ KIND_COLUMNS = [f"p_{kind}" for kind in KINDS]
 MOST_FAILURES_FOR_KINDS = 4_000
 MOST_SPECIALISTS_OF_A_KIND = 40
 FEWEST_HELD_OUT_FOR_A_SPECIALIST = 30
+FEWEST_ON_RECORD = 200
 _JOBS_FOR_USUAL = 2_000
 
 
@@ -192,8 +193,9 @@ class Failure:
         usual = np.sort(data(successes[:: len(successes) // _JOBS_FOR_USUAL + 1]).matrix, axis=0)
         coarse = Calibrated(fitted(name, final), calibration)
         return FailureModel(columns, coarse, kinds, usual[len(usual) // 2].copy(), specialists), {
-            "threshold": alarm_threshold(calibration(risks[selected]), test.labels, test.weights),
-            "held_out": len(window.held_out),
+            **_alarm(
+                window, examples[rows.searchsorted(window.held_out.rows)], calibration(risks[selected]), test.weights
+            ),
             "specialists": len(specialists),
             "candidates": tuple(
                 Candidate(
@@ -206,6 +208,34 @@ class Failure:
                 for at, ((name, days), risk) in enumerate(zip(entries, risks, strict=True))
             ),
         }
+
+
+def recalibrated(
+    model: Model, window: TrainingWindow, examples: FeatureFrame, served: Mapping[int, Model]
+) -> tuple[Model, dict[str, Any]]:
+    """The model with the calibration and threshold that earlier windows' own predictions call for.
+
+    `served` has those windows' models, by their starts. Where they predicted too few of the held-out jobs, the
+    trial's predictions remain all that there is to go by.
+    """
+    frame, risk = examples[window.rows.searchsorted(window.held_out.rows)], np.full(len(window.held_out), np.nan)
+    serving = np.searchsorted(list(served), frame.as_of, "right") - 1
+    for number, earlier in enumerate(served.values()):
+        if isinstance(earlier, FailureModel) and (theirs := serving == number).any():
+            risk[theirs] = earlier.coarse.estimator.predict(earlier.columns.of(frame[theirs]))
+    if not isinstance(model, FailureModel) or (known := ~np.isnan(risk)).sum() < FEWEST_ON_RECORD:
+        return model, {}
+    frame, risk, weights = frame[known], risk[known], window.held_out.weights[known]
+    calibration = HeldOut(frame.jobs, weights).calibration(risk)
+    model = replace(model, coarse=Calibrated(model.coarse.estimator, calibration))
+    return model, _alarm(window, frame, calibration(risk), weights) | {"on_record": True}
+
+
+def _alarm(window: TrainingWindow, frame: FeatureFrame, risk: Floats, weights: Floats) -> dict[str, Any]:
+    """A deliberate timeout gets no warning, so it has no say in the threshold."""
+    some, labels = frame.column("application.checkpointing") == 0, frame.jobs.label
+    threshold = alarm_threshold(risk[some], labels[some], weights[some], window.settings.precision)
+    return {"threshold": threshold, "held_out": len(frame), "held_out_failures": int(labels.sum())}
 
 
 def _of_class(window: TrainingWindow, sample: Sample, *, failed: bool) -> Sample:

@@ -1,13 +1,18 @@
 """The record of how a window's models were chosen."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.schema import iso
 from jobrisk.models.schedule import FEWEST_OF_A_CLASS, FEWEST_OUTCOMES
 
 MODEL_VERSION = 3
 """Raise it when a stored model or cluster table would no longer load, or would be given other features."""
+FEWEST_FAILURES_TO_TELL, REPEATED_FAILURES = 30, 3
+LEAST_THRESHOLD = 0.5
+"""Whatever the precision allows, nobody is warned about a job that will probably succeed."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,12 @@ class FitRecord:
     start: int
     outcomes: int
     failures: int
-    threshold: float = 0.5
+    threshold: float | None = None
+    """The least risk that is warned about. None where no risk gave the precision that the site wants."""
     held_out: int = 0
+    held_out_failures: int = 0
+    on_record: bool = False
+    """Whether the calibration and the threshold rest on what earlier windows predicted, and not on a trial."""
     candidates: tuple[Candidate, ...] = ()
     """Empty where smoothed rates serve."""
     specialists: int = 0
@@ -55,6 +64,24 @@ class FitRecord:
     @property
     def runtime_winner(self) -> str:
         return next((candidate.name for candidate in self.runtime_candidates if candidate.won), "Last-2")
+
+    @property
+    def too_thin_to_tell(self) -> bool:
+        """Whether the want of a threshold may be only a want of history."""
+        return self.threshold is None and self.held_out_failures < FEWEST_FAILURES_TO_TELL
+
+    def alarms(self, risk: Floats, failures_in_a_row: Floats) -> Bools:
+        """Which jobs are risky enough for a warning. Until a threshold can be told, repeated failures are."""
+        if self.too_thin_to_tell:
+            return (failures_in_a_row >= REPEATED_FAILURES) & (risk >= LEAST_THRESHOLD)
+        return risk >= (self.threshold or math.inf)
+
+    def when_it_warns(self, precision: float) -> str:
+        if self.too_thin_to_tell:
+            return f"after {REPEATED_FAILURES} failures in a row, until there is enough history to choose a threshold"
+        if self.threshold is None:
+            return f"never, because no threshold would have made {precision:.0%} of the warnings right"
+        return f"from a risk of {self.threshold:.2f}, so that about {precision:.0%} of the warnings are right"
 
     @property
     def thin_history_note(self) -> str:

@@ -1,26 +1,34 @@
 """Fits the models of prediction windows. `train`, `update` and the replay all come through here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jobrisk.features.arrays import Ints
 from jobrisk.features.registry import FeatureFrame, FeatureSet
 from jobrisk.features.timeline import Timeline
-from jobrisk.models.failure import Failure
+from jobrisk.models.failure import Failure, recalibrated
+from jobrisk.models.memory import Memory
 from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner
 from jobrisk.models.running import Running
 from jobrisk.models.runtime import Runtime
 from jobrisk.models.sampling import TrainingWindow
+from jobrisk.models.schedule import Window, on_record
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit, Model, Target
 from jobrisk.models.wait import Wait
 
-TARGETS: dict[str, Target] = {"failure": Failure(), "runtime": Runtime(), "wait": Wait(), "running": Running()}
+TARGETS: dict[str, Target] = {
+    "failure": Failure(),
+    "runtime": Runtime(),
+    "wait": Wait(),
+    "memory": Memory(),
+    "running": Running(),
+}
 WINDOWS_AT_ONCE = 32
 """These share their examples' features. More would hold too many in memory."""
 _TIME_BITS = 32
@@ -32,6 +40,7 @@ def fit_windows(
     settings: Settings,
     runner: Runner,
     targets: Mapping[str, Target] = TARGETS,
+    schedule: Sequence[Window] = (),
 ) -> list[Fit]:
     """Select and fit each target's model for each window.
 
@@ -42,6 +51,7 @@ def fit_windows(
     settings : the site's choices of method and training windows.
     runner : runs the fits side by side.
     targets : what to predict, by name.
+    schedule : every window. A window's risks are calibrated on what those before it predicted.
 
     Examples
     --------
@@ -50,67 +60,95 @@ def fit_windows(
     """
     fits = []
     for first in range(0, len(starts), WINDOWS_AT_ONCE):
-        windows = runner.local.map(
-            lambda start: TrainingWindow(timeline, start, settings), starts[first : first + WINDOWS_AT_ONCE], "Sampling"
-        )
-        fits += _fit_together(timeline, windows, runner, targets)
+        before = {
+            start: on_record(schedule, start) * ("failure" in targets)
+            for start in starts[first : first + WINDOWS_AT_ONCE]
+        }
+        every = sorted(set(before).union(*before.values()))
+        windows = runner.local.map(lambda start: TrainingWindow(timeline, start, settings), every, "Sampling")
+        fits += _fit_together(timeline, dict(zip(every, windows, strict=True)), before, runner, targets)
     return fits
+
+
+_Task: TypeAlias = tuple[int, str]
+"""A window's start, and a target's name."""
+_Fitted: TypeAlias = tuple[Model, Mapping[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
 class _Work:
-    windows: list[TrainingWindow]
+    windows: dict[int, TrainingWindow]
     targets: Mapping[str, Target]
     frames: dict[FeatureSet, FeatureFrame]
-    places: dict[tuple[int, str], Ints]
-    """For each window and target: where its examples stand in their frame."""
+    places: dict[_Task, Ints]
+    """Where each task's examples stand in their frame."""
+
+    def examples(self, task: _Task) -> FeatureFrame:
+        return self.frames[self.targets[task[1]].features][self.places[task]]
 
 
 def _fit_together(
-    timeline: Timeline, windows: list[TrainingWindow], runner: Runner, targets: Mapping[str, Target]
+    timeline: Timeline,
+    windows: dict[int, TrainingWindow],
+    before: dict[int, list[int]],
+    runner: Runner,
+    targets: Mapping[str, Target],
 ) -> list[Fit]:
+    """`before` has each wanted window's start, and those of the windows that are fitted only for their record."""
+    # The last windows have the most to learn from, so they go first and the threads finish together.
+    tasks = [(start, name) for start in reversed(windows) for name in targets if start in before or name == "failure"]
+    work, fitted = _with_features(timeline, _Work(windows, targets, {}, {}), tasks, runner), dict[_Task, _Fitted]()
+
+    def run(step: Callable[..., _Fitted], given: Mapping[_Task, object], description: str) -> None:
+        if given:
+            within = Runner(threads=1 if runner.dask else max(runner.threads // len(given), 1))
+            results = runner.map(partial(step, runner=within), list(given.items()), description, work)
+            fitted.update(zip(given, results, strict=True))
+
+    run(_fit, {task: {} for task in tasks if not targets[task[1]].builds_on}, "Fitting models")
+    on_record = {
+        (start, "failure"): (fitted[start, "failure"], {each: fitted[each, "failure"][0] for each in earlier})
+        for start, earlier in before.items()
+        if earlier
+    }
+    run(_recalibrate, on_record, "Calibrating")
+    later = ((start, name, base) for start, name in tasks if (base := targets[name].builds_on))
+    run(_fit, {(start, name): {base: fitted[start, base][0]} for start, name, base in later}, "Fitting models")
+    return [
+        Fit(
+            {name: fitted[start, name][0] for name in targets},
+            FitRecord(
+                start,
+                len(windows[start].pool),
+                windows[start].failures,
+                **{field: value for name in targets for field, value in fitted[start, name][1].items()},
+            ),
+        )
+        for start in before
+    ]
+
+
+def _with_features(timeline: Timeline, work: _Work, tasks: list[_Task], runner: Runner) -> _Work:
     """A job's features as of a time are the same in every window, so they are computed once."""
-    work = _Work(windows, targets, {}, {})
-    for features in dict.fromkeys(target.features for target in targets.values()):
-        keys = {
-            (number, name): np.bitwise_or(examples[0] << _TIME_BITS, examples[1])
-            for name, target in targets.items()
-            if target.features is features
-            for number, examples in enumerate(map(target.examples, windows))
-        }
+    for features in dict.fromkeys(target.features for target in work.targets.values()):
+        keys = {}
+        for start, name in tasks:
+            if work.targets[name].features is features:
+                rows, as_of = work.targets[name].examples(work.windows[start])
+                keys[start, name] = rows << _TIME_BITS | as_of
         distinct = np.unique(np.concatenate(list(keys.values())))
         rows, as_of = distinct >> _TIME_BITS, distinct & (2**_TIME_BITS - 1)
         work.frames[features] = features.of_rows(timeline, rows, as_of, runner.each)
         work.places.update({task: distinct.searchsorted(some) for task, some in keys.items()})
-
-    fitted: dict[tuple[int, str], tuple[Model, Mapping[str, Any]]] = {}
-    for later in (False, True):
-        # The last windows have the most to learn from, so they go first and the threads finish together.
-        tasks = [
-            (number, name, {target.builds_on: fitted[number, target.builds_on][0]} if later else {})
-            for number in reversed(range(len(windows)))
-            for name, target in targets.items()
-            if bool(target.builds_on) == later
-        ]
-        if tasks:
-            within = Runner(threads=1 if runner.dask else max(runner.threads // len(tasks), 1))
-            models = runner.map(partial(_fit, runner=within), tasks, "Fitting models", work)
-            fitted |= {task[:2]: model for task, model in zip(tasks, models, strict=True)}
-    return [
-        Fit(
-            {name: fitted[number, name][0] for name in targets},
-            FitRecord(
-                window.start,
-                len(window.pool),
-                window.failures,
-                **{field: value for name in targets for field, value in fitted[number, name][1].items()},
-            ),
-        )
-        for number, window in enumerate(windows)
-    ]
+    return work
 
 
-def _fit(work: _Work, task: tuple[int, str, dict[str, Model]], runner: Runner) -> tuple[Model, Mapping[str, Any]]:
-    number, name, earlier = task
-    target = work.targets[name]
-    return target.fit(work.windows[number], work.frames[target.features][work.places[number, name]], runner, earlier)
+def _fit(work: _Work, item: tuple[_Task, dict[str, Model]], runner: Runner) -> _Fitted:
+    (start, name), earlier = item
+    return work.targets[name].fit(work.windows[start], work.examples((start, name)), runner, earlier)
+
+
+def _recalibrate(work: _Work, item: tuple[_Task, tuple[_Fitted, dict[int, Model]]], runner: Runner) -> _Fitted:
+    task, ((model, record), served) = item
+    model, renewed = recalibrated(model, work.windows[task[0]], work.examples(task), served)
+    return model, {**record, **renewed}

@@ -132,12 +132,18 @@ class RuntimeModel:
 
     def predict(self, frame: FeatureFrame) -> Predictions:
         columns = {name: _seconds(frame, regressor.predict(frame)) for name, regressor in self.estimates.items()}
-        runtime = columns["runtime_s"]
+        # What a job needs does not grow with what it asks for, so a bound that is fed back as the limit settles.
+        longest, limit = frame.amount("user.longest_100_runtime"), frame.jobs.size("time_limit_s")
+        most = np.fmin(
+            np.maximum(limit, NEED_AFTER_TIMEOUT * np.nan_to_num(longest)),
+            NEED_AFTER_TIMEOUT * np.fmax(longest, frame.amount("site.largest_runtime")),
+        )
+        runtime = columns["runtime_s"] = np.fmin(columns["runtime_s"], np.maximum(most, 1))
         if self.need:
             bound = np.expm1(self.need.predict(frame))
         else:
             bound = np.fmax(frame.jobs.size("time_limit_s"), THIN_HISTORY_MARGIN * runtime)
-        columns["runtime_bound_s"] = np.ceil(np.maximum(bound, runtime).round(3))
+        columns["runtime_bound_s"] = np.ceil(np.maximum(np.fmin(bound, most), runtime).round(3))
         unknown = (frame.site.no_runtimes[0] < frame.as_of) & (frame.as_of <= frame.site.no_runtimes[1])
         return {name: np.where(unknown, np.nan, values) for name, values in columns.items()}
 

@@ -14,6 +14,7 @@ from jobrisk.models.settings import Settings
 
 MOST_OUTCOMES = 1_000_000
 HALF_LIFE_SHARE = 0.5
+TELLING_IN_A_BURST = 8
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 40_000
 MOST_IN_TRIAL = 3_000
@@ -87,9 +88,9 @@ class TrainingWindow:
         samples = self.held_out, self.earlier, *self.trials.values(), *self.finals.values()
         return np.unique(np.concatenate([sample.rows for sample in samples]))
 
-    def examples(self) -> tuple[Ints, Ints]:
+    def examples(self, rows: Ints | None = None) -> tuple[Ints, Ints]:
         """One model serves at every time, so 40% of jobs are seen at submission, 40% at start, and the rest between."""
-        jobs, rows = self.timeline.jobs, self.rows
+        jobs, rows = self.timeline.jobs, self.rows if rows is None else rows
         submit, start = jobs.submit[rows], jobs.start[rows]
         share = np.clip(5 * uniform(jobs.identity[rows], salt=2) - 2, 0, 1)
         return rows, submit + (share * np.where(start < NEVER, start - submit, 0)).astype(np.int64)
@@ -113,11 +114,11 @@ def window_begins(ends: Ints, until: int, days: float, longest_days: float) -> i
 
 
 def burst_weighted(timeline: Timeline, rows: Ints) -> Sample:
-    """A user's nth job of an hour counts 1/cbrt(n), since the tasks of a burst tend to share one fate."""
+    """A user's nth job of an hour counts 1/cbrt(n), and later 1/n of a constant. A burst tends to share one fate."""
     burst = combined(timeline.jobs.group("user")[rows], (timeline.jobs.submit[rows] // HOUR).astype(np.uint64))
     order, nth = np.argsort(rows, kind="stable"), np.empty(len(rows))
     nth[order] = pd.Series(order).groupby(burst[order], sort=False).cumcount() + 1
-    return Sample(rows, 1 / np.cbrt(nth))
+    return Sample(rows, np.minimum(1 / np.cbrt(nth), np.cbrt(TELLING_IN_A_BURST) ** 2 / nth))
 
 
 def recency_weighted(timeline: Timeline, sample: Sample, days: float) -> Sample:

@@ -11,9 +11,11 @@ from sklearn.linear_model import LogisticRegression
 from jobrisk.features.arrays import Floats, combined
 from jobrisk.features.encoding import JobArrays
 from jobrisk.features.schema import DAY
+from jobrisk.models.records import LEAST_THRESHOLD
 
 MARGIN_STANDARD_ERRORS = 2.0
 PRIOR_JOBS = 500
+PRIOR_WARNINGS = 20
 _SUREST = 0.999
 
 
@@ -76,13 +78,17 @@ class Calibration:
         return np.asarray(expit(self.slope * logit(_unsure(risk)) + self.intercept))
 
 
-def alarm_threshold(risk: Floats, labels: Floats, weights: Floats) -> float:
-    """The lowest risk that raises an alarm: halfway between two scores, where F1 was best."""
+def alarm_threshold(risk: Floats, labels: Floats, weights: Floats, precision: float) -> float | None:
+    """The lowest risk from which that share of the warnings were right, or None if there is no such risk.
+
+    The share is drawn towards the risks themselves, so that a few lucky warnings set no threshold.
+    """
     levels, level = np.unique(-risk, return_inverse=True)
-    caught = np.bincount(level, weights * _softened(risk, labels, weights)).cumsum()
-    alarms = np.bincount(level, weights).cumsum()
-    best = int(np.argmax(caught / (alarms + caught[-1])))
-    return float(-np.append(levels, 0)[best : best + 2].mean())
+    alarms, caught, expected = (np.bincount(level, weights * each).cumsum() for each in (1, labels, risk))
+    right = (caught + PRIOR_WARNINGS * expected / alarms) / (alarms + PRIOR_WARNINGS)
+    if not len(enough := np.flatnonzero((right >= precision) & (-levels >= LEAST_THRESHOLD))):
+        return None
+    return max(float(-np.append(levels, 0)[enough[-1] : enough[-1] + 2].mean()), LEAST_THRESHOLD)
 
 
 def _unsure(risk: Floats) -> Floats:

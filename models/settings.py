@@ -18,7 +18,7 @@ _EXPECTED = {
     "clustering": "fuzzy, keys or off",
     **dict.fromkeys(["window_days", "max_window_days", "train_days"], "above 0 and at most 36,500 days"),
     "policy": "a LabelPolicy",
-    "wait_level": "from 0.5 to 0.99",
+    **dict.fromkeys(["wait_level", "precision"], "from 0.5 to 0.99"),
 }
 
 
@@ -35,6 +35,7 @@ class Settings:
     train_days : the lengths of the training windows to select from.
     policy : which states are failures and successes.
     wait_level : the share of jobs that should start within their wait bound.
+    precision : the share of warnings that should be right.
     """
 
     method: Method = "dynamic"
@@ -44,6 +45,7 @@ class Settings:
     train_days: Annotated[tuple[Days, ...], msgspec.Meta(min_length=1)] = (30, 365)
     policy: LabelPolicy = field(default_factory=LabelPolicy)
     wait_level: Annotated[float, msgspec.Meta(ge=0.5, le=0.99)] = 0.95
+    precision: Annotated[float, msgspec.Meta(ge=0.5, le=0.99)] = 0.8
 
     def __post_init__(self) -> None:
         for each in fields(self):

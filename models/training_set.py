@@ -40,7 +40,7 @@ class Columns:
         # The largest value is NaN wherever there is a gap.
         highest, lowest = matrix.max(axis=0), np.fmin.reduce(matrix, axis=0)
         allowed = [not (ignored and re.search(ignored, name)) for name in frame.features.columns]
-        places = np.flatnonzero(~np.isnan(lowest) & (highest != lowest) & allowed)
+        places = np.flatnonzero(~np.isnan(lowest) & (highest != lowest) & allowed & frame.features.learnt)
         scaled = standardised(some[:, places])
         alike, kept = np.abs(scaled.T @ scaled) > _SAME * len(scaled), np.ones(len(places), dtype=bool)
         for at in range(len(places)):

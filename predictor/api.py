@@ -1,7 +1,9 @@
 """The Python door to jobrisk: a model store, the features of a log, and reports."""
 
+import dataclasses
 import logging
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,11 +18,12 @@ import pyarrow as pa
 from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.encoding import encode
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.registry import HISTORY, QUEUE
+from jobrisk.features.registry import HISTORY, MEMORY, QUEUE
 from jobrisk.features.schema import NEVER, complete, iso, timestamps
 from jobrisk.features.timeline import Timeline, times_at
 from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner, Track
+from jobrisk.models.schedule import Window
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit
 from jobrisk.predictor.output.scores import COLUMNS
@@ -29,7 +32,7 @@ from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment, zone_name
 from jobrisk.predictor.scoring.known_jobs import KnownJobs
-from jobrisk.predictor.scoring.partitions import on_each_partition
+from jobrisk.predictor.scoring.partitions import STUCK, on_each_partition
 from jobrisk.predictor.scoring.requests import Requests, is_scored, numbered
 from jobrisk.predictor.scoring.score import as_frame, score
 from jobrisk.predictor.slurm import records as slurm
@@ -125,7 +128,7 @@ class Predictor:
             raise fetched.problem
         training.train(
             store,
-            lambda: Arrival(fetched.jobs, fetched.read_until),
+            lambda: Arrival(fetched.jobs, fetched.read_until, partitions=fetched.partitions),
             settings or Settings(),
             timezone,
             int(time.time()),
@@ -139,7 +142,7 @@ class Predictor:
         now, runner, timezone = int(time.time()), Runner(track), self.manifest.timezone
         start = None if since is None else _past_moment(since, timezone, now)
         fetched = slurm.fetch(_known_of_slurm(self._store), start, now, runner)
-        arrival = Arrival(fetched.jobs, fetched.read_until)
+        arrival = Arrival(fetched.jobs, fetched.read_until, partitions=fetched.partitions)
         refitted = training.update(self._store, arrival, timezone, int(time.time()), runner)
         self._after_slurm(fetched)
         return refitted
@@ -243,7 +246,7 @@ class Predictor:
         only: Sequence[bool] | None = None,
         **reading: Unpack[Reading],
     ) -> pd.DataFrame:
-        """Score one job on each partition that has run jobs of its size for its account.
+        """Score one job on each partition that is large enough, and that its account may use.
 
         It takes the parameters of `score`, and gives its columns with `partition` and `finish_s`, soonest first.
         """
@@ -254,10 +257,13 @@ class Predictor:
         def compared(manifest: Manifest) -> pd.DataFrame:
             known, request = self._known(manifest, given, pending, as_of), Requests.of_table(given[pending], as_of)
             whole = known.imputed(request.table, known.batches(request.table["user"]), with_account=True)
-            places = on_each_partition(whole.to_pandas(), self._store.history(manifest), as_of)
+            places = on_each_partition(whole.to_pandas(), self._store.history(manifest), known.partitions, as_of)
             if places.empty:
-                raise JobriskError("no partition has run a job of this size for this account")
-            requests = Requests(Requests.of_table(places, as_of).table, request.holds * len(places))
+                raise JobriskError("no partition that this account may use has run a job of this size")
+            # Why it is stuck where it is says nothing of the other partitions.
+            holds = ["" if re.fullmatch(STUCK, request.holds[0]) else request.holds[0]] * len(places)
+            requests = Requests(Requests.of_table(places, as_of).table, holds, request.directives * len(places))
+            known.partitions = dataclasses.replace(known.partitions, in_history=frozenset(places["partition"]))
             scores = as_frame(score(self._fit_serving_at(manifest, as_of), known, requests, as_of, Runner()))
             after = list(scores.columns).index("as_of")
             scores.insert(after, "partition", places["partition"])
@@ -292,7 +298,7 @@ class Predictor:
         # Other users' jobs feed only the site's totals, so their text need not be clustered.
         others = others.assign(**{text: others[text].where(others["user"].isin(users)) for text in ("name", "workdir")})
         encoder = cache.load_encoder(self._store.folder, manifest, users)
-        return KnownJobs(self._store.history(manifest), encoder, now, others)
+        return KnownJobs(self._store.history(manifest), encoder, now, manifest, others)
 
     def _fit_serving_at(self, manifest: Manifest, now: int) -> Fit:
         if self._loaded is None or self._loaded[0] != manifest.model_file:
@@ -300,9 +306,9 @@ class Predictor:
         fit = self._loaded[1]
         if fit.record.start > now:
             _log.warning(f"The stored model has seen outcomes after {iso(now)}, so one is fitted for that time.")
-            start = max((window.start for window in manifest.schedule if window.start <= now), default=now)
+            schedule = [window for window in manifest.schedule if window.start <= now] or [Window(now, 0, 0)]
             encoder = cache.load_encoder(self._store.folder, manifest)
-            fit = training.fit_at(self._store.history(manifest), encoder, start, manifest.settings, Runner())
+            fit = training.fit_at(self._store.history(manifest), encoder, schedule, manifest.settings, Runner())
         _say_if_rates_serve(fit.record)
         return fit
 
@@ -332,7 +338,7 @@ def job_features(
     timeline = Timeline(encode(jobs, settings.policy, settings.clustering))
     as_of = times_at(timeline, at)
     rows, columns = np.flatnonzero(as_of < NEVER), dict[str, Floats]()
-    for features in (HISTORY, QUEUE):
+    for features in (HISTORY, QUEUE, MEMORY):
         frame = features.of_rows(timeline, rows, as_of[rows], Runner().each)
         columns |= {name: frame.column(name) for name in features.columns}
     keys = jobs[["job_id", "cluster", "submit"]].assign(as_of=timestamps(as_of))

@@ -27,10 +27,16 @@ def plain_jobs(table, arrays):
         job.failed = ran and job.state in ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL")
         job.succeeded = ran and job.state == "COMPLETED"
         job.labelled = job.failed or job.succeeded
+        if job.state == "FAILED" and job.exit_code in (9, 137) and job.peak_mem_mb >= 0.8 * job.mem_mb:
+            job.state = "OUT_OF_MEMORY"
         job.outcome = float(job.failed) if job.labelled else 0.5
         job.runtime = log(job.end - job.start) if ran else NAN
         job.groups = {kind: int(arrays.group(kind)[row]) for kind in GROUPS if kind != "cluster"}
         jobs.append(job)
+    seen = set()
+    for job in in_time(jobs, "end"):
+        job.opens = job.labelled and (burst := (job.user, job.end // HOUR, job.failed)) not in seen
+        seen.update([burst] if job.labelled else [])
     for job in jobs:
         same = [other for other in jobs if other.groups["application"] == job.groups["application"]]
         previous = newest([other for other in in_time(same, "end", until=job.submit) if other.labelled])
@@ -103,7 +109,12 @@ def features(jobs, job, now):
         if group:
             like = [other for other in jobs if other.groups[kind] == group]
             floor = site_floor if kind in SHARED else user_floor
-            ended[kind] = in_time(like, "end", floor, now)
+            ended[kind] = ran = in_time(like, "end", floor, now)
+            if kind in SHARED:
+                ended[kind] = [
+                    other for other in in_time(like, "end", math.ceil(floor / HOUR) * HOUR, now) if other.opens
+                ]
+            found |= {f"{kind}.{name}": value for name, value in for_advice(ran, kind).items()}
             values = from_ends(ended[kind], job, now) | from_starts(in_time(like, "start", floor, now), now)
             values |= from_submissions(in_time(like, "submit", floor, job.submit), job, now)
             found |= {f"{kind}.{name}": value for name, value in values.items()}
@@ -112,27 +123,80 @@ def features(jobs, job, now):
         found |= {f"{kind}_by_{name}": value for name, value in from_context(in_sight, job).items()}
     risks = dict.fromkeys(KINDS, 0) | {"error": 0.1}
     for kind in ("site", "user", "application"):
-        labelled = [other for other in ended[kind] if other.labelled]
+        weights, prior = ([0.7**at for at in range(12)], 1) if kind == "application" else ([1] * len(jobs), 4)
+        labelled = [pair for pair in zip(weights, ended[kind][::-1], strict=False) if pair[1].labelled]
         for name, state in KINDS.items():
-            risks[name] = (sum(other.state == state for other in labelled) + 4 * risks[name]) / (len(labelled) + 4)
+            failed = sum(weight for weight, other in labelled if other.state == state)
+            risks[name] = (failed + prior * risks[name]) / (sum(weight for weight, _ in labelled) + prior)
             found[f"{kind}.smoothed_{name}_rate"] = risks[name]
         found[f"{kind}.smoothed_fail_rate"] = sum(risks.values())
     return found
 
 
+def largest(values, otherwise=NAN):
+    return log(max((int(value) for value in values if value >= 1), default=otherwise))
+
+
+def for_advice(ended, kind):
+    ran = [other for other in ended if other.start < math.inf]
+    found = {
+        "largest_time_limit_s": largest((other.time_limit_s for other in ran), NAN if kind in SHARED else 0),
+        "largest_runtime": largest(other.end - other.start for other in ran),
+        "largest_node_mem_mb": largest(other.mem_mb / other.nodes for other in ran),
+        "largest_too_little": largest((e.mem_mb for e in ended[-20:] if e.failed and e.state == "OUT_OF_MEMORY"), 0),
+        "successes": log(sum(other.succeeded for other in ended[-100:])),
+    }
+    for count in (12, 100):
+        runtimes = [other.runtime for other in ended[-count:] if other.start < math.inf]
+        found[f"longest_{count}_runtime"] = max(runtimes, default=NAN)
+    return found
+
+
+def memory_features(jobs, job, now):
+    found, floor, near = features(jobs, job, now), floors(jobs, job, now)[0], []
+    for kind, group in job.groups.items():
+        ended = in_time([other for other in jobs if other.groups[kind] == group != 0], "end", floor, now)
+        peaks = [log(other.peak_mem_mb) for other in ended[-16:] if other.peak_mem_mb > 0]
+        values = {f"largest_{n}_peak": largest(other.peak_mem_mb for other in ended[-n:]) for n in (5, 20, 100)}
+        values["last_peak"] = log(of(newest([other for other in ended if other.peak_mem_mb > 0]), "peak_mem_mb"))
+        values |= {
+            "typical_peak": mean(peaks),
+            "peak_spread": mean([(each - mean(peaks)) ** 2 for each in peaks]) ** 0.5,
+        }
+        values["measured"] = log(sum(other.succeeded and other.peak_mem_mb > 0 for other in ended[-100:]))
+        found |= {f"{kind}.{name}": value for name, value in values.items() if group}
+        count = {"user": 24, "application": 16, "name": 4}.get(kind, 0)
+        near += [(e, gaps(job, e, at, floor)) for at, e in enumerate(ended[::-1][:count]) if e.peak_mem_mb > 0]
+    for view in ("recent", "burst"):
+        weighted = [(e.peak_mem_mb, math.exp(-sum(f * gap[n] for n, f in VIEWS[view][1].items()))) for e, gap in near]
+        total = sum(weight for _, weight in weighted)
+        found[f"similar.{view}_peak_support"] = math.log(total + 1e-9)
+        for level in (50, 90):
+            reached = (p for p, _ in sorted(weighted) if sum(w for q, w in weighted if q <= p) >= level / 100 * total)
+            found[f"similar.{view}_{level}_peak"] = log(next(reached, NAN))
+    return found
+
+
 def checkpointing(jobs, job, now, floor):
-    like = [each for each in jobs if each.groups["application"] == job.groups["application"] and each.start < math.inf]
-    for _ in range(3):
-        ended = in_time([each for each in like if each.labelled], "end", floor, min(now, job.start + 1))
-        if not (ended and (previous := ended[-1]).state == "TIMEOUT"):
-            return False
-        in_turn = newest(in_time(like, "start", until=min(now, job.start))) is previous
-        if not (in_turn or job.submit > previous.start) or job.submit - previous.end > 7 * DAY:
-            return False
-        if not HOUR <= job.time_limit_s <= previous.time_limit_s:
-            return False
-        job = previous
-    return True
+    def in_chain(job, like):
+        for _ in range(3):
+            ended = in_time([each for each in like if each.labelled], "end", floor, min(now, job.start + 1))
+            started = in_time(like, "start", until=min(now, job.start))
+            if job.start >= now and started and started[-1].end >= now:
+                started.pop()
+            if not (ended and (previous := ended[-1]).state == "TIMEOUT" and newest(started) is previous):
+                return False
+            if of(newest(started[:-1]), "end") > previous.start or job.submit - previous.end > 7 * DAY:
+                return False
+            if not HOUR <= job.time_limit_s <= previous.time_limit_s:
+                return False
+            job = previous
+        return True
+
+    return any(
+        in_chain(job, [each for each in jobs if each.groups[kind] == job.groups[kind] != 0 and each.start < math.inf])
+        for kind in ("application", "name", "dir")
+    )
 
 
 def from_ends(ended, job, now):
@@ -147,7 +211,7 @@ def from_ends(ended, job, now):
         "fail_rate_4": fail_rate(ended[-4:]),
         "fail_rate_16": fail_rate(ended[-16:]),
         "fail_rate_all": fail_rate(ended),
-        "fail_rate_hour": fail_rate(in_time(ended, "end", now - HOUR)),
+        "failures_hour": log(max(sum(other.failed for other in in_time(ended, "end", now - HOUR)) - 2, 0)),
         "timeout_rate_8": share(timeouts, sum(other.labelled for other in ended[-8:])),
         "since_end": log(now - of(last, "end")),
         "since_success": log(now - of(success, "end")),
@@ -251,7 +315,10 @@ def from_neighbours(jobs, job, now, floor):
     limit, weight = log(job.time_limit_s), weights(VIEWS["all"][1] | {"request": 1.5})
     ran = [other.runtime for other, _ in near]
     if not math.isnan(limit):
-        ran = [min(max(other.runtime, limit * (other.state == "TIMEOUT")), limit + 0.02) for other, _ in near]
+        ran = [
+            min(max(other.runtime, min(limit, other.runtime + math.log(3)) * (other.state == "TIMEOUT")), limit + 0.02)
+            for other, _ in near
+        ]
     accuracy = {guess: weighted([math.exp(-abs(guess - runtime)) for runtime in ran], weight) for guess in sorted(ran)}
     found["likeliest_runtime"] = max(accuracy, key=accuracy.get, default=NAN)
     found["runtime_agreement"] = max(accuracy.values(), default=NAN)

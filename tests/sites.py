@@ -71,6 +71,9 @@ def messy_site(seed, jobs=250):
                 "exit_code": one_of(0, 1, 127, None),
             }
         )
+    for row in rows:
+        row["peak_mem_mb"] = row["end"] and one_of(None, 10, 300, 950, 3_900)
+        row["exit_code"] = 137 if row["exit_code"] == 1 and row["submit"] % 2 else row["exit_code"]
     return table(*rows)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jobrisk.features.schema import complete, job_ids, numbers
 from jobrisk.models.running import in_time_for_an_alert
+from jobrisk.predictor.explain.reasons import is_grounded
 from jobrisk.predictor.output.wording import counted, for_terminal, percent
 
 _KINDS = {"p_timeout": "reach its time limit", "p_out_of_memory": "run out of memory"}
@@ -58,7 +59,7 @@ class AlertRules:
         worth_it = (
             (scores["p_fail"] >= self.threshold)
             & ~scores["checkpointing"]
-            & scores["reasons"].astype(bool)
+            & scores["reasons"].map(is_grounded).astype(bool)
             & in_time_for_an_alert(numbers(scores["elapsed_s"]), numbers(jobs["time_limit_s"]))
             & ~jobs["user"].isin(self.excluded_users)
             & ~jobs["partition"].isin(self.excluded_partitions)

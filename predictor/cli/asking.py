@@ -75,7 +75,7 @@ def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
         scores = predictor.score(given, now=str(now), only=only, running=chosen.running, timezone=timezone)
         given = given.loc[scores.index]
     about = given.filter(
-        ["array_id", "user", "name", "partition", *["workdir", "output", "error", "for_pbs"] * bool(chosen.script)]
+        ["array_id", "user", "name", "partition", *["workdir", "output", "error", "directives"] * bool(chosen.script)]
     )
     ages = dict(zip(("model_age_s", "history_age_s"), predictor.ages(now), strict=True))
     return {"jobs": records(about), "scores": records(scores), "wait_level": manifest.settings.wait_level, **ages}

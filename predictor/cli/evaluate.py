@@ -19,7 +19,7 @@ from jobrisk.predictor.readers.options import Reading
     "--every-hours", type=float, metavar="N", help="How often a running job is scored.  [default: by the log]"
 )
 @click.option("--test-from", metavar="TIME", help="Score jobs submitted from then on.  [default: the later half]")
-@click.option("--targets", metavar="A,B", default="failure,runtime,wait", help="What to predict.")
+@click.option("--targets", metavar="A,B", default="failure,runtime,wait,memory", help="What to predict.")
 @options.output_file("--predictions", "Write each job's prediction to this CSV file.")
 @options.report
 @click.option("--dask", metavar="ADDRESS", help="Fit the windows on this Dask cluster.")
@@ -69,7 +69,9 @@ def evaluate(
     if output_format == "json":
         click.echo(json.dumps(result.to_dict(), indent=1))
     elif output_format == "csv":
-        click.echo(next((t for t in (result.metrics, result.runtime) if len(t)), result.wait).to_csv(), nl=False)
+        click.echo(
+            next((t for t in (result.metrics, result.runtime, result.wait) if len(t)), result.memory).to_csv(), nl=False
+        )
         click.echo(f"{result.verdict}\nLabels: {result.settings.policy}", err=True)
     else:
         show_document(evaluation_document(result))

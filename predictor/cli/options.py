@@ -58,6 +58,9 @@ _SETTINGS = [
         metavar="P",
         help="The share of jobs that start within their bound.  [default: 0.95]",
     ),
+    click.option(
+        "--precision", type=float, metavar="P", help="The share of warnings that should be right.  [default: 0.8]"
+    ),
 ]
 _LABELS = [
     click.option("--labels", type=Path, metavar="FILE", help="A TOML file with lists `failure`, `success`, `ignore`."),

@@ -80,6 +80,7 @@ def _show_store(manifest: "Manifest", *, refitted: bool) -> None:
     status = "" if refitted else "; no refit is due"
     since = f", window from {iso(window.start)}" if window.start else ""
     click.echo(f"Model:   {window.described} ({manifest.settings.method}{since}){status}")
+    click.echo(f"Warns:   {window.when_it_warns(manifest.settings.precision)}")
     click.echo(f"Times:   runtime by {window.runtime_winner}; wait: {window.wait_method}")
     if refitted and window.candidates:
         click.echo(f"\nLearnt from {window.outcomes:,} outcomes, {window.failures:,} of them failures.")

@@ -25,7 +25,12 @@ _log = logging.getLogger(__name__)
 @click.argument("file", required=False)
 @options.model
 @click.option("--slurm", is_flag=True, help="Look at Slurm's running jobs, in place of those that FILE lists.")
-@click.option("--threshold", metavar="P", type=click.FloatRange(0, 1), default=0.8, help="The least risk that alerts.")
+@click.option(
+    "--threshold",
+    metavar="P",
+    type=click.FloatRange(0, 1),
+    help="The least risk that alerts.  [default: 0.8, or train's --precision]",
+)
 @click.option(
     "--min-core-hours", metavar="N", type=click.FloatRange(0), default=0, help="The least that must be at risk."
 )
@@ -45,7 +50,7 @@ def watch(
     file: str | None,
     model: Path,
     slurm: bool,
-    threshold: float,
+    threshold: float | None,
     min_core_hours: float,
     exclude_user: tuple[str, ...],
     exclude_partition: tuple[str, ...],
@@ -79,6 +84,7 @@ def watch(
     moment = predictor.moment(now, timezone)
     scores = predictor.score(given, now=str(moment), only=[True] * len(given), running=True, timezone=timezone)
     excluded = (",".join(names).replace(",", " ").split() for names in (exclude_user, exclude_partition))
+    threshold = predictor.manifest.settings.precision if threshold is None else threshold
     alerts, unsent = AlertRules(threshold, min_core_hours, *excluded).alerts(given, scores), 0
     with ledger.opened(model) as told:
         for alert in alerts:

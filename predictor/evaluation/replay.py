@@ -13,9 +13,10 @@ from jobrisk.models.failure import FailureModel, SmoothedRates
 from jobrisk.models.records import FitRecord
 from jobrisk.models.retraining import fit_windows
 from jobrisk.models.runner import Runner
-from jobrisk.models.schedule import windows_from_scratch
+from jobrisk.models.schedule import Outcomes, windows_from_scratch
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit, Target
+from jobrisk.predictor.explain.limits import Allowed, advised_limits
 
 JOBS_AT_ONCE = 500_000
 _RELIANCE_JOBS = 100
@@ -64,11 +65,12 @@ def replay(
     Windows start on Monday and on Thursday. A job that is submitted on Wednesday and starts on Friday is scored at
     its submission by Monday's models, with features as of Wednesday. At its start it is scored by Thursday's.
     """
-    outcomes = timeline.outcomes()
-    schedule = windows_from_scratch(timeline.jobs.end[outcomes], timeline.failed[outcomes], settings, test_from)
+    ended = timeline.outcomes()
+    outcomes = Outcomes(timeline.jobs.group("user")[ended], timeline.jobs.end[ended], timeline.failed[ended])
+    schedule = windows_from_scratch(outcomes, settings, test_from)
     starts = np.array([window.start for window in schedule])
     used, window = np.unique(starts[np.searchsorted(starts, as_of, "right") - 1], return_inverse=True)
-    fitted, served = fit_windows(timeline, used.tolist(), settings, runner, targets), []
+    fitted, served = fit_windows(timeline, used.tolist(), settings, runner, targets, schedule), []
     fits = [fit.serving(running="running" in targets) for fit in fitted]
     for part in np.array_split(np.argsort(as_of, kind="stable"), -(-len(rows) // JOBS_AT_ONCE)):
         frames = {each: each.of_rows(timeline, rows[part], as_of[part], runner.each) for each in fits[0].feature_sets}
@@ -88,4 +90,7 @@ def _serve(
         some = frames[HISTORY][:: len(places) // _RELIANCE_JOBS + 1]
         influences = failure.influences(some, dict.fromkeys(TOPICS, np.ones(len(some), dtype=bool)))
         reliance = {topic: len(places) * float(np.abs(values).mean()) for topic, values in influences.items()}
-    return pd.DataFrame(fit.predict(frames), part[places]), reliance
+    predicted = fit.predict(frames)
+    if failure:
+        predicted |= advised_limits(frames, predicted, Allowed.by_history(frames[HISTORY]))
+    return pd.DataFrame(predicted, part[places]), reliance

@@ -42,6 +42,17 @@ def evaluation_document(result: Evaluation) -> Document:
             f"The bound should cover {result.settings.wait_level:.0%} of jobs. The lower the loss, the tighter.",
             Table(result.wait.reset_index()),
         ]
+    if not result.memory.empty:
+        sections["Memory"] = _or_missing(result, "memory") or [
+            "The bound should cover the peak of 95% of the jobs that complete.",
+            Table(result.memory.reset_index()),
+        ]
+    if not result.advice.empty:
+        sections["If users followed the advice"] = [
+            "A raise is right if the job then failed for want of that resource, though the log cannot show whether "
+            "the raise would have been enough. A cut is right if a job that completed would still have fitted.",
+            Table(result.advice.reset_index()),
+        ]
     return Document("jobrisk: evaluation", result.verdict, facts, sections)
 
 
@@ -53,7 +64,7 @@ def _failure(result: Evaluation) -> dict[str, list[Block]]:
     return {
         "The model against simple rules": [
             "Brier skill is 0 for knowing only the failure rate, and 1 for perfect. Each alarm threshold was "
-            "chosen for the best F1 on jobs that had ended before its window.",
+            f"chosen before its window, so that {result.settings.precision:.0%} of the warnings would be right.",
             Table(result.metrics.rename(columns=title_of).T.rename_axis("measure").reset_index()),
             *(_curves(result) if len(result.precision_recall) else ()),
             Table(result.views.reset_index(), "Counted in other ways"),

@@ -35,10 +35,11 @@ from jobrisk.predictor.readers.sources import Logs
 from jobrisk.predictor.readers.times import read_moment
 from jobrisk.predictor.scoring.score import as_frame, in_column_order
 
-TABLES = ("metrics", "views", "kinds", "runtime", "wait", "alarms", "reliance")
+TABLES = ("metrics", "views", "kinds", "runtime", "wait", "memory", "advice", "alarms", "reliance")
 """Those whose rows have names."""
 LISTS = ("by_window", "precision_recall", "reliability", "clusters")
 CLEAR_GAIN = 0.01
+_ALWAYS = ("remaining_s", "advised_time_limit_s", "advised_mem_mb", "mem_bound_mb")
 _log = logging.getLogger(__name__)
 
 
@@ -60,6 +61,8 @@ class Evaluation:
     kinds: pd.DataFrame
     runtime: pd.DataFrame
     wait: pd.DataFrame
+    memory: pd.DataFrame
+    advice: pd.DataFrame
     alarms: pd.DataFrame
     reliance: pd.DataFrame
     by_window: pd.DataFrame
@@ -95,6 +98,8 @@ class Evaluation:
             said.append(f"runtime accuracy is {accuracy[MODEL]:.3f}, against {accuracy['Last-2']:.3f} for Last-2")
         if not self.wait.empty and "wait" not in self.missing:
             said.append(f"the wait bound covers {self.wait['coverage'][MODEL]:.1%} of jobs")
+        if not self.memory.empty and "memory" not in self.missing:
+            said.append(f"the memory bound covers {self.memory['coverage'][MODEL]:.1%} of completed jobs")
         return f"Failures were not evaluated{''.join(f'; {each}' for each in said)}."
 
     def to_dict(self) -> dict[str, Any]:
@@ -203,11 +208,15 @@ def evaluate(
 
 
 def _tables(labelled: LabelledJobs, names: set[str], settings: Settings, runner: Runner) -> dict[str, pd.DataFrame]:
-    tables = labelled.failure(runner) if "failure" in names else {}
+    tables = labelled.failure(settings.precision, runner) if "failure" in names else {}
     if "runtime" in names:
         tables["runtime"] = labelled.runtime()
     if "wait" in names:
         tables["wait"] = labelled.wait(settings.wait_level)
+    if "memory" in names:
+        tables["memory"] = labelled.memory()
+    if {"failure", "runtime"} <= names or {"failure", "memory"} <= names:
+        tables["advice"] = labelled.advice()
     return tables
 
 
@@ -234,7 +243,7 @@ def _predictions(jobs: pd.DataFrame, result: Replay) -> pd.DataFrame:
     texts = {name: jobs[name].array.take(rows) for name in ("job_id", "cluster", "user")}
     predicted = {str(name): values.to_numpy() for name, values in result.predicted.items() if name not in RIVALS}
     times = {"submit": arrays.submit[rows], "as_of": result.as_of}
-    scores = as_frame(in_column_order({"remaining_s": np.full(len(rows), np.nan)} | texts | predicted | times))
+    scores = as_frame(in_column_order(dict.fromkeys(_ALWAYS, np.full(len(rows), np.nan)) | texts | predicted | times))
     after = list(scores.columns).index("user") + 1
     scores.insert(after, "state", jobs["state"].array.take(rows))
     scores.insert(after + 1, "failed", pd.Series(arrays.label[rows], dtype="Int64"))
@@ -243,6 +252,7 @@ def _predictions(jobs: pd.DataFrame, result: Replay) -> pd.DataFrame:
 
 def _missing(jobs: pd.DataFrame) -> dict[str, str]:
     needs = {"name_clusters": "name", "path_clusters": "workdir", "runtime": "start", "wait": "start"}
+    needs["memory"] = "peak_mem_mb"
     missing = (
         {} if (jobs["start"] > jobs["submit"]).any() else {"wait": "The log records no waits, so every bound is 0."}
     )

@@ -53,7 +53,7 @@ class LabelledJobs:
         self._submission, self.failed = submissions(result.timeline.jobs)[self._rows], self._jobs.label == 1
         self._core_hours = np.nan_to_num(np.fmax(self._jobs.size("cpus"), 1) * self._jobs.runtime / HOUR)
 
-    def _rules(self, runner: Runner) -> tuple[dict[str, tuple[Floats, Floats]], FeatureFrame]:
+    def _rules(self, precision: float, runner: Runner) -> tuple[dict[str, tuple[Floats, Floats]], FeatureFrame]:
         """Each simple rule's risks and alarm thresholds. They see the same past as the model."""
         jobs, outcomes, halfway = self._timeline.jobs, self._timeline.outcomes(), np.full(len(self._rows), 0.5)
         known = jobs.end[outcomes].searchsorted([record.start for record in self._records])
@@ -63,16 +63,19 @@ class LabelledJobs:
         both = _FOR_RULES.of_rows(self._timeline, rows, as_of, runner.each)
         rate, labels, frame = both.column("user.rate").astype(float), jobs.label[outcomes], both[len(outcomes) :]
         pasts = [slice(max(count - _THRESHOLD_JOBS, 0), count) for count in known - skipped]
-        chosen = [alarm_threshold(rate[p], labels[p], np.ones(p.stop - p.start)) if p.stop else 0.5 for p in pasts]
+        chosen = [alarm_threshold(rate[p], labels[p], np.ones(p.stop - p.start), precision) for p in pasts]
         return {
             "always succeeds": (0 * halfway, halfway),
-            "the user's failure rate": (rate[len(outcomes) :], np.array(chosen)[self._window]),
+            "the user's failure rate": (rate[len(outcomes) :], np.array(chosen, dtype=float)[self._window]),
             "same as the user's last job": (frame.column("user.last").astype(float), halfway),
         }, frame
 
-    def failure(self, runner: Runner) -> dict[str, pd.DataFrame]:
+    def failure(self, precision: float, runner: Runner) -> dict[str, pd.DataFrame]:
         """The tables that are about failure, by name."""
-        (rules, past), thresholds = self._rules(runner), np.array([record.threshold for record in self._records])
+        (rules, past), thresholds = (
+            self._rules(precision, runner),
+            np.array([record.threshold for record in self._records], dtype=float),
+        )
         rivals = {MODEL: (self._predicted["p_fail"], thresholds[self._window]), **rules}
         metrics = {name: measure(self.failed, risk, risk >= alarm) for name, (risk, alarm) in rivals.items()}
         views = {}
@@ -162,6 +165,37 @@ class LabelledJobs:
             }
         return named_rows(rows, "predictor")
 
+    def memory(self) -> pd.DataFrame:
+        peak = self._jobs.peak_mem_mb
+        rivals, rows = {MODEL: self._predicted["mem_bound_mb"], "requested memory": self._jobs.size("mem_mb")}, {}
+        for name, bound in rivals.items():
+            known = ~self.failed & ~np.isnan(peak + bound)
+            excess = float(np.median((bound / peak)[known])) if known.any() else math.nan
+            rows[name] = {
+                "jobs": int(known.sum()),
+                "coverage": _mean((peak <= bound)[known]),
+                "median_times_the_peak": excess,
+            }
+        return named_rows(rows, "predictor")
+
+    def advice(self) -> pd.DataFrame:
+        """What following each kind of advice would have done. A cut is judged on the jobs that completed."""
+        jobs, hours, rows = self._jobs, np.nan_to_num(self._jobs.runtime) / HOUR, {}
+        for what, size, used, kind, unit, scale in (
+            ("time", "time_limit_s", jobs.runtime, "timeout", "hours asked for", 1 / HOUR),
+            ("memory", "mem_mb", jobs.peak_mem_mb, "out_of_memory", "GB-hours", hours / 1_024),
+        ):
+            advised, asked = self._predicted[f"advised_{size}"], jobs.size(size)
+            change, needed = np.abs(advised - asked) * scale, self.failed & (jobs.kind == KINDS.index(kind))
+            raised, lowered = advised > asked, (advised < asked) & ~self.failed & ~np.isnan(used)
+            rows[f"raise {what}"] = _outcome(
+                raised, needed, (self._core_hours, "core-hours at stake"), (change, f"needless {unit}")
+            )
+            rows[f"lower {what}"] = _outcome(
+                lowered, used <= advised, (change, f"{unit} freed"), (self._core_hours, "core-hours killed")
+            )
+        return named_rows(rows, "advice")
+
     def wait(self, level: float) -> pd.DataFrame:
         started = self._jobs.start < NEVER
         jobs, as_of = self._jobs[started], self._as_of[started]
@@ -177,6 +211,18 @@ class LabelledJobs:
             for name, bound in rivals.items()
         }
         return named_rows(figures, "predictor")
+
+
+def _outcome(given: Bools, right: Bools, gain: tuple[Floats, str], harm: tuple[Floats, str]) -> dict[str, Any]:
+    return {
+        "jobs": int(given.sum()),
+        "given_share": _mean(given),
+        "right_share": _mean(right[given]),
+        "gain": round(gain[0][given & right].sum()),
+        "gain_in": gain[1],
+        "harm": round(harm[0][given & ~right].sum()),
+        "harm_in": harm[1],
+    }
 
 
 def submissions(jobs: JobArrays) -> Ints:

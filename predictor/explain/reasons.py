@@ -8,14 +8,17 @@ import numpy as np
 from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.labels import KINDS
 from jobrisk.features.registry import FeatureFrame
+from jobrisk.features.schema import HOUR
 from jobrisk.predictor.explain.evidence import FEW_JOBS, LOW_RISK, NOT_GIVEN, RECENT_JOBS, Evidence
 from jobrisk.predictor.output.wording import clock, counted, glob, memory, span
 
 LEAST_INFLUENCE = 0.02
 MOST_REASONS = 3
-SITE_JOBS = 50
+FEWEST_FAILING_USERS, MOST_BURSTS_SEEN = 4, 64
+_NO_EVIDENCE = "you have no recently finished job to go by", "none of your recently finished jobs is like this one"
 _NEAR_LIMIT_SHARE = 0.8
 _ENDINGS = {"timeout": ", at its time limit", "out_of_memory": ", out of memory", "node_fail": ", with its node"}
+_ASKED_FOR = {"timeout": "time_limit_s", "out_of_memory": "mem_mb"}
 _SIZE_WORDS: dict[str, Callable[[int], str]] = {
     "time_limit_s": lambda limit: f"a limit of {clock(limit)}",
     "mem_mb": lambda size: f"{memory(size)} of memory",
@@ -49,9 +52,17 @@ def reasons(evidence: Evidence, risk: Floats, model: Any, frame: FeatureFrame) -
             if len(jobs := np.flatnonzero(influences[name] >= LEAST_INFLUENCE)):
                 for job, influence, sentence in zip(jobs, influences[name][jobs], topic.sentences(jobs), strict=True):
                     found[job] += [(-influence, sentence)] * bool(sentence)
-    return [
-        list(dict.fromkeys(sentence for _, sentence in sorted(each)))[:MOST_REASONS] if each else [] for each in found
-    ]
+    return [_most_telling(each) if each else [] for each in found]
+
+
+def _most_telling(found: list[tuple[float, str]]) -> list[str]:
+    ordered = sorted(found, key=lambda each: (each[1] in _NO_EVIDENCE, each))
+    return list(dict.fromkeys(sentence for _, sentence in ordered))[:MOST_REASONS]
+
+
+def is_grounded(said: list[str]) -> bool:
+    """Whether a job's reasons cite something that happened. A want of history is no ground for a warning."""
+    return bool(said) and said[0] not in _NO_EVIDENCE
 
 
 class _Topic:
@@ -69,6 +80,7 @@ class _Failures(_Topic):
         failed = evidence.own.marks["failed"][recent]
         shown = np.arange(RECENT_JOBS) < np.where(failed[:, :FEW_JOBS].any(axis=1), FEW_JOBS, RECENT_JOBS)[:, None]
         self._rows, self._failed = np.where(shown, recent, -1), failed & shown
+        self._succeeded_since = evidence.own.marks["succeeded"][recent].cumprod(axis=1).sum(axis=1)
         self._new_user = evidence.recent["user"][:, 0] < 0
         self.has_fact = self._failed.any(axis=1) | self._new_user | ((recent[:, 0] < 0) & (group == "application"))
 
@@ -83,22 +95,29 @@ class _Failures(_Topic):
             jobs.tolist(), rows, self._failed[jobs], counts, which, strict=True
         ):
             if self._new_user[job]:
-                found.append("you have no recently finished job to go by")
+                found.append(_NO_EVIDENCE[0])
             elif not count:
-                found.append("none of your recently finished jobs is like this one")
+                found.append(_NO_EVIDENCE[1])
             elif self._told[job].issuperset(failed := own[failures].tolist()):
                 found.append("")
             else:
                 self._told[job].update(failed)
-                latest = self._ending(job, failed[0])
-                when = latest if len(failed) == 1 else f"the latest {latest}"
+                latest, since = self._ending(job, failed[0]), int(self._succeeded_since[job])
+                when = latest if len(failed) == 1 else f"{'most recently' if since else 'the latest'} {latest}"
                 many = f"{len(failed)} of your last {count} jobs{words} failed, {when}"
-                found.append(many if count > 1 else f"your last job{words} failed {latest}")
+                mended = f"; but the latest {since} succeeded" if since > 1 else "; but the latest succeeded" * since
+                mended += "; none succeeded" * (
+                    len(failed) < count and not self._evidence.own.marks["succeeded"][own].any()
+                )
+                found.append(many + mended if count > 1 else f"your last job{words} failed {latest}")
         return found
 
     def _ending(self, job: int, row: int) -> str:
         own, code = self._evidence.own, self._evidence.own.exit_code[row]
         how = _ENDINGS.get(KINDS[own.jobs.kind[row]], f", with exit code {code:.0f}" if code > 0 else "")
+        size = _ASKED_FOR.get(KINDS[own.jobs.kind[row]])
+        if size and own.size[size][row] < self._evidence.jobs.size(size)[job]:
+            how += ", though it had less than this one"
         return f"{span(int(self._evidence.query.as_of[job] - own.jobs.end[row]))} ago{how}"
 
 
@@ -142,11 +161,17 @@ class _Change(_Topic):
 
 class _Site(_Topic):
     def __init__(self, evidence: Evidence) -> None:
-        ended = evidence.query.ended(("site",))[0]
-        self._failures, usual = ended.total("failed", SITE_JOBS), ended.total("failed") / np.maximum(ended.count, 1)
-        self.has_fact = (ended.count >= SITE_JOBS) & (self._failures >= np.maximum(2 * usual, LOW_RISK) * SITE_JOBS)
+        query, site = evidence.query, evidence.query.site.timeline
+        usual, lately = query.ended(("site",))[0], query.ended_since(("site",), query.as_of - HOUR)[0]
+        failed, self._users = lately.total("failed"), np.zeros(len(query.jobs), dtype=np.int64)
+        unusual = (failed >= FEWEST_FAILING_USERS) & (failed * usual.count >= 2 * usual.total("failed") * lately.count)
+        if unusual.any():
+            rows = lately[unusual].newest(MOST_BURSTS_SEEN)
+            users = np.sort(site.jobs.group("user")[rows] * (site.failed[rows] & (rows >= 0)), axis=1)
+            self._users[unusual] = (np.diff(users, prepend=np.uint64(0)) != 0).sum(axis=1)
+        self.has_fact = self._users >= FEWEST_FAILING_USERS
 
     def sentences(self, jobs: Ints) -> list[str]:
         return [
-            f"{failures} of the last {SITE_JOBS} jobs to end on this site failed" for failures in self._failures[jobs]
+            f"jobs of at least {users} users have failed on this site in the last hour" for users in self._users[jobs]
         ]

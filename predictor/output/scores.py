@@ -10,7 +10,15 @@ from typing import Any, TypeAlias
 import click
 
 from jobrisk.predictor.output.terminal import print_columns
-from jobrisk.predictor.output.wording import cell_for_spreadsheet, clock, counted, for_terminal, model_age, percent
+from jobrisk.predictor.output.wording import (
+    amount,
+    cell_for_spreadsheet,
+    clock,
+    counted,
+    for_terminal,
+    model_age,
+    percent,
+)
 
 COLUMNS: dict[str, Any] = {
     "job_id": "str",
@@ -26,9 +34,9 @@ COLUMNS: dict[str, Any] = {
     "advice": "object",
     "as_of": None,
     "user": "str",
-    "remaining_s": "Int64",
-    "elapsed_s": "Int64",
+    **dict.fromkeys(["remaining_s", "advised_time_limit_s", "advised_mem_mb", "mem_bound_mb", "elapsed_s"], "Int64"),
     "checkpointing": "bool",
+    "warning": "bool",
 }
 """The columns of a score, in order, with their types in a data frame. Those without one are times."""
 TIMES = {name for name, dtype in COLUMNS.items() if dtype is None}
@@ -97,9 +105,15 @@ def _columns(jobs: list[_Job], *names: str) -> dict[str, list[Any]]:
 
 def _times(jobs: list[_Job]) -> dict[str, list[Any]]:
     return {
-        "starts within": ["held" if job["wait_bound_s"] is None else clock(job["wait_bound_s"]) for job in jobs],
+        "starts within": [
+            _no_bound(job) if job["wait_bound_s"] is None else clock(job["wait_bound_s"]) for job in jobs
+        ],
         "runs for": [job["runtime_s"] and clock(job["runtime_s"]) for job in jobs],
     }
+
+
+def _no_bound(job: _Job) -> str:
+    return "held" if job["wait_note"].startswith("held") else "no bound"
 
 
 def _running_times(jobs: list[_Job]) -> dict[str, list[Any]]:
@@ -159,4 +173,5 @@ def _time_lines(score: Mapping[str, Any], wait_level: float) -> dict[str, list[s
         runtime = f"about {clock(score['runtime_s'])}; {clock(score['runtime_bound_s'])} is enough 95 times in 100"
     if score["wait_bound_s"] or not wait[0]:
         wait.insert(0, f"at most {clock(score['wait_bound_s'])} more, {round(100 * wait_level)} times in 100")
-    return {"Runtime": [runtime], "Wait": ["; ".join(filter(None, wait))]}
+    peak = [f"a peak of {amount(score['mem_bound_mb'])} at most, 95 times in 100"] if score["mem_bound_mb"] else []
+    return {"Runtime": [runtime], "Memory": peak, "Wait": ["; ".join(filter(None, wait))]}

@@ -59,6 +59,11 @@ def memory(megabytes: int) -> str:
     return f"{megabytes}M" if megabytes % 1_024 else f"{megabytes // 1_024}G"
 
 
+def amount(megabytes: float) -> str:
+    """Memory that was measured, where `memory` is for a request."""
+    return f"{megabytes:,.0f} MB" if megabytes < 1_024 else f"{megabytes / 1_024:,.1f} GB"
+
+
 def glob(texts: Sequence[str]) -> str:
     """A short pattern that matches them all: `relax_*`."""
     if len(set(texts)) == 1 and len(texts[0]) <= _LONGEST_TEXT:

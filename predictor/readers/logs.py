@@ -1,21 +1,24 @@
 """Logs of any format into one job table."""
 
+import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
 from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_and_empty, row_keys
-from jobrisk.features.schema import DTYPES, HALF_WRITTEN, SIZES, complete
+from jobrisk.features.schema import DTYPES, HALF_WRITTEN, OF_A_REQUEST, SCHEDULER, SIZES, complete, numbers
 from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import formats
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.slurm.steps import USAGE
 from jobrisk.predictor.readers.sources import PARQUET, Logs, for_arrow, name_of, opened, sources_in
 from jobrisk.predictor.readers.tables import columns, frames
 from jobrisk.predictor.readers.tally import Tally
@@ -45,7 +48,7 @@ def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -
     run.given.discard("start_unknown")
     run.given.update(["start_unknown"] if (jobs["start_unknown"] & jobs["end"].notna()).any() else [])
     run.report(kept=len(jobs))
-    return jobs[[name for name in (*DTYPES, "reason") if name in run.given]]
+    return jobs[[name for name in (*DTYPES, *OF_A_REQUEST) if name in run.given]]
 
 
 def read_records(
@@ -62,6 +65,7 @@ def read_records(
     if error := shifted_copies(jobs)[1]:
         raise error
     run.report(kept=len(jobs))
+    jobs.attrs.update(run.about)
     return jobs
 
 
@@ -94,13 +98,14 @@ class _Run:
         formats.check(reading)
         self._history, self._reading, self._one_frame = history, reading, isinstance(logs, pd.DataFrame)
         self.tables: list[pd.DataFrame] = []
-        self.given = {"user"}
+        self.given, self.about = {"user"}, dict[str, str]()
         self.tally = Tally()
         self._carried = {} if carried is None else carried
         self._last_column = ""
         for source in (sources := sources_in(logs)):
             if isinstance(source, pd.DataFrame):
                 self.take(name_of(source), "row", [columns.from_frame(source, name_of(source), reading)])
+                self.about |= {SCHEDULER: source.attrs[SCHEDULER]} if SCHEDULER in source.attrs else {}
                 if history and (marks := source.attrs.get(HALF_WRITTEN)):
                     keys = pd.Series(row_keys(self.tables[-1]), self.tables[-1].index).astype("str")
                     self.tables[-1][HALF_WRITTEN] = keys.map(marks).astype("str")
@@ -119,6 +124,7 @@ class _Run:
                 self.take(source, "row", self._parquet(stream.read(), source))
             elif (text := Text(source, stream, self._carried)).head.strip():
                 last_rejected = self.take(source, "line", formats.read(text, self._reading))
+                self.about |= {SCHEDULER: text.scheduler} if text.scheduler else {}
                 if text.unfinished_line in last_rejected:
                     self.tally.half_written += 1
                 elif text.unfinished_line is not None:
@@ -137,12 +143,19 @@ class _Run:
         frame = frames.from_arrow(pyarrow.parquet.ParquetFile(for_arrow(data)).read())
         yield columns.from_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), source, self._reading)
 
+    def _add_peaks(self, peaks: dict[str, float]) -> None:
+        jobs = next((jobs for jobs in reversed(self.tables) if len(jobs)), None) if peaks else None
+        if jobs is not None and (peak := peaks.get(jobs["job_id"].iloc[-1])) and pd.notna(jobs["end"].iloc[-1]):
+            peak = np.fmax(peak, numbers(jobs["peak_mem_mb"].tail(1))[0])
+            jobs.loc[jobs.index[-1], "peak_mem_mb"] = math.ceil(peak) if peak < math.inf else None
+
     def take(self, source: str, unit: str, batches: Iterable[RawLog]) -> list[object]:
         """Validate one source's batches. Returns the last line of each rejection."""
         clock = TimeReader(source, self._reading.get("timezone"), self._reading.get("date_order"))
         last_rejected: list[object] = []
         for raw in _one_ahead(iter(batches)) if threads() > 1 else batches:
             jobs, rejections = validate(raw, source, unit, clock, history=self._history)
+            self._add_peaks(raw.earlier_peaks)
             self.tables.append(jobs)
             self._last_column = _in_job_table(raw.last_column)
             self.given.update(raw.columns.columns)
@@ -157,7 +170,8 @@ class _Run:
 
 def _in_job_table(column: str) -> str:
     """The readers' other columns, such as a TRES list, all become sizes. Any one of those stands for them all."""
-    return column if column in (*DTYPES, "", "reason") else SIZES[0]
+    column = "peak_mem_mb" if column in USAGE else column
+    return column if column in (*DTYPES, "", *OF_A_REQUEST) else SIZES[0]
 
 
 def _one_ahead(batches: Iterator[RawLog]) -> Iterator[RawLog]:

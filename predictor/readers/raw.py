@@ -51,6 +51,8 @@ class RawLog:
     limit_lacks_unit: bool = False
     guessed: frozenset[str] = frozenset()
     """The columns that were found under a name which may also mean something else."""
+    earlier_peaks: dict[str, float] = field(default_factory=dict)
+    """By job id, what this batch's first steps add to a job whose row was in the batch before."""
 
     def reject(self, lines: Iterable[object], reason: str) -> None:
         if lines := list(lines):

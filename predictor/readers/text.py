@@ -38,6 +38,8 @@ class Text:
         self.source = source
         self.carried = carried
         """What a reader keeps from one file of a run to the next."""
+        self.scheduler = ""
+        """Whose format it is, where that shows."""
         self._stream = stream
         head = stream.read(_HEAD_BYTES).removeprefix(_BOM)
         # Spreadsheets on a Mac may end lines with a carriage return alone.

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import FINAL_STATES, LabelPolicy
-from jobrisk.features.schema import DTYPES, HOUR, NEVER, REQUIRED, complete, numbers, seconds, timestamps
+from jobrisk.features.schema import DTYPES, HOUR, NEVER, OF_A_REQUEST, REQUIRED, complete, numbers, seconds, timestamps
 from jobrisk.predictor.readers import times, values
 from jobrisk.predictor.readers.raw import RawLog, Rejection
 from jobrisk.predictor.readers.tables import limits, loose_names
@@ -38,6 +38,7 @@ _PARSERS: dict[str, tuple[Callable[[str], object], str]] = {
     "cpus": (values.count, "a whole number"),
     "gpus": (values.gpu_count, "a whole number"),
     "mem_mb": (values.memory_mb, "megabytes or a size such as 4G"),
+    "peak_mem_mb": (values.memory_mb, "megabytes or a size such as 4G"),
     "time_limit_s": (values.duration_s, "seconds or [D-]HH:MM:SS"),
     "exit_code": (values.exit_code, "a whole number"),
     "state": (values.state, "a state such as COMPLETED"),
@@ -74,8 +75,8 @@ def validate(
         for name in _TIMES:
             moments = seconds(jobs[name])
             check.reject((moments > time.time() + MOST_AHEAD_S) & (moments < NEVER), name, ahead)
-    elif "reason" in raw.columns:
-        jobs["reason"] = check.columns["reason"].astype("str")
+    else:
+        jobs = jobs.assign(**{name: check.columns[name].astype("str") for name in OF_A_REQUEST if name in raw.columns})
     raw.notes += _unknown_states(jobs["state"][check.kept])
     jobs = jobs.set_axis(raw.columns.index)
     return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]
@@ -174,7 +175,8 @@ def _add_times(jobs: pd.DataFrame, check: _Check, clock: times.TimeReader) -> No
         found = np.maximum(found, latest)
         jobs[name] = timestamps(found)
         latest = np.where(found < NEVER, found, latest)
-    jobs["exit_code"] = jobs["exit_code"].where(jobs["end"].notna())
+    for name in ("exit_code", "peak_mem_mb"):
+        jobs[name] = jobs[name].where(jobs["end"].notna())
     if "start_unknown" in check.columns:
         jobs["start_unknown"] = check.columns["start_unknown"].astype("str").str.lower() == "true"
     else:

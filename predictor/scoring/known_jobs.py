@@ -17,9 +17,11 @@ from jobrisk.features.registry import pieces_by_user
 from jobrisk.features.schema import NEVER, complete, in_order, seconds, timestamps
 from jobrisk.features.timeline import SiteHistory, Timeline, UserHistory
 from jobrisk.models.schedule import CORRECTION_EVERY_S
+from jobrisk.predictor.scoring.partitions import Partitions
 from jobrisk.predictor.scoring.requests import IMPUTED, EarlierRequests, SiteDefaults
 from jobrisk.predictor.store import lookback
 from jobrisk.predictor.store.history import History
+from jobrisk.predictor.store.manifest import Manifest
 
 Batch: TypeAlias = tuple[tuple[str, ...], Ints]
 """Some users, and the places of their requests."""
@@ -40,13 +42,20 @@ class OwnJobs:
 class KnownJobs:
     """A stored history as of `now`, together with the `others`: jobs that the caller listed and that are not scored."""
 
-    def __init__(self, history: History, encoder: Encoder, now: int, others: pd.DataFrame | None = None) -> None:
+    def __init__(
+        self, history: History, encoder: Encoder, now: int, manifest: Manifest, others: pd.DataFrame | None = None
+    ) -> None:
         self._history, self._now, self._since = history, now, now // CORRECTION_EVERY_S * CORRECTION_EVERY_S
         self._scored = complete(pd.DataFrame())
         self._others = self._scored if others is None else others
         self._site = in_order(lookback.table_in_sight(history, [], self._since, now, site=True))
         self.encoder = encoder.knowing(self._others)
         self.defaults = SiteDefaults.of(self._site[seconds(self._site["submit"]) < now])
+        ran = np.minimum(seconds(self._site["start"]), seconds(self._site["end"].where(self._site["start_unknown"])))
+        self.partitions = Partitions(
+            manifest.partitions, frozenset(self._site["partition"][ran < now].dropna().unique())
+        )
+        self.scheduler, self.precision = manifest.scheduler, manifest.settings.precision
         self._read = lru_cache(1)(self._of_users)
 
     def batches(self, users: pa.ChunkedArray) -> list[Batch]:
@@ -99,7 +108,7 @@ class KnownJobs:
         users, places = batch
         others, scored = (jobs[jobs["user"].isin(users)] for jobs in (self._others, self._scored))
         table = _with_given(self._read(users), others, scored)
-        jobs, texts = self.encoder.jobs(table), as_requests(table).select(["name", "workdir"])
+        jobs, texts = self.encoder.jobs(table), as_requests(table).select(["job_id", "name", "workdir"])
         del table
         piece_of_job, piece = pieces_by_user(jobs, jobs), pieces_by_user(queried[places], jobs)
         for number in np.unique(piece):
@@ -124,8 +133,8 @@ def _with_given(stored: pd.DataFrame, others: pd.DataFrame, scored: pd.DataFrame
 class WarmJobs(KnownJobs):
     """Everybody's jobs in memory, so that one user's new request is scored in milliseconds."""
 
-    def __init__(self, history: History, encoder: Encoder, now: int) -> None:
-        super().__init__(history, encoder, now)
+    def __init__(self, history: History, encoder: Encoder, now: int, manifest: Manifest) -> None:
+        super().__init__(history, encoder, now, manifest)
         self._indexed_site = super().site()
         users = lookback.users_in_sight(history, now)
         parts = lookback.jobs_in_sight(history, users, now, now + CORRECTION_EVERY_S, site=False)

@@ -20,10 +20,11 @@ from jobrisk.features.labels import FINAL_STATES
 from jobrisk.features.schema import NEVER, SIZES, complete, seconds
 from jobrisk.predictor.explain.evidence import NOT_GIVEN
 from jobrisk.predictor.readers.validation import UNDER_WAY
+from jobrisk.predictor.scoring.partitions import STUCK
 
 IMPUTED = ("account", "cluster", "partition", "name", "workdir", *SIZES)
 USUAL_OF_JOBS = 20_000
-_HELD = re.compile(r"Dependency\w*|JobHeld\w*|BeginTime|[\w ]*\bheld\b[\w ]*|\w+_HOLD", re.IGNORECASE)
+_HELD = re.compile(rf"{STUCK}|Dependency\w*|JobHeld\w*|BeginTime|[\w ]*\bheld\b[\w ]*|\w+_HOLD", re.IGNORECASE)
 _SCHEMA = as_requests(complete(pd.DataFrame())).schema
 
 
@@ -58,6 +59,8 @@ class Requests:
     """Some of the columns of `as_requests`, always with `job_id`, `array_id`, `user` and `submit`."""
     holds: list[str]
     """What keeps each job from competing in the queue, or an empty text."""
+    directives: list[object]
+    """In whose words to advise on each job, where its script shows that."""
     starts: Ints | None = None
     """When each began, if these jobs are running."""
 
@@ -75,6 +78,7 @@ class Requests:
         return cls(
             table.drop_columns([name for name in IMPUTED if name not in given]),
             np.where(holds[0] != "", *holds).tolist(),
+            given["directives"].tolist() if "directives" in given else [None] * len(given),
             seconds(jobs["start"]) if running else None,
         )
 
@@ -83,7 +87,8 @@ class Requests:
         """The same for jobs from a script or options, without the cost of a data frame."""
         rows = [{**job, "job_id": job.get("job_id") or str(at), "submit": now} for at, job in enumerate(jobs, 1)]
         schema = pa.schema(field for field in _SCHEMA if field.name not in IMPUTED or field.name in jobs[0])
-        return cls(pa.Table.from_pylist(rows, schema), [_hold_in(job.get("reason")) for job in jobs])
+        holds = [_hold_in(job.get("reason")) for job in jobs]
+        return cls(pa.Table.from_pylist(rows, schema), holds, [job.get("directives") for job in jobs])
 
 
 def _hold_in(reason: object) -> str:

@@ -1,6 +1,8 @@
 """The one scoring function. The command, Python and the server all come here, after the same validation."""
 
+import re
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -15,12 +17,15 @@ from jobrisk.features.registry import HISTORY, RUNNING, in_turns
 from jobrisk.features.schema import HOUR, iso, timestamps
 from jobrisk.models.runner import Runner
 from jobrisk.models.target import Fit, Predictions
-from jobrisk.predictor.explain.advice import advice
+from jobrisk.predictor.explain.advice import Case, advice
 from jobrisk.predictor.explain.evidence import Evidence
-from jobrisk.predictor.explain.reasons import reasons
+from jobrisk.predictor.explain.limits import Allowed, advised_limits
+from jobrisk.predictor.explain.reasons import is_grounded, reasons
 from jobrisk.predictor.explain.running import running_advice, running_reasons
+from jobrisk.predictor.output.directives import DIRECTIVES
 from jobrisk.predictor.output.scores import COLUMNS, TIMES, WHOLE_NUMBERS
 from jobrisk.predictor.scoring.known_jobs import Batch, KnownJobs, OwnJobs
+from jobrisk.predictor.scoring.partitions import STUCK, Partitions, stuck, with_slurms_limits
 from jobrisk.predictor.scoring.requests import Requests
 
 Scores: TypeAlias = dict[str, Any]
@@ -55,6 +60,9 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
     known.add_scored(table, jobs.start, encoder)
     site, array_tasks, serving = known.site(), _array_tasks(table, jobs), fit.serving(running=running)
 
+    limits = known.partitions.time_limits(table)
+    directives = [str(each) if each in DIRECTIVES else known.scheduler for each in requests.directives]
+
     def score_piece(own: OwnJobs, places: Ints) -> Scores:
         query = AsOfQuery(jobs[places], np.full(len(places), now), site, own.history)
         frames = {features: features.of_query(query) for features in serving.feature_sets}
@@ -64,9 +72,14 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
             unexplained = predicted["p_fail"] * [not each for each in why]
             from_before = reasons(evidence, unexplained, fit.models["failure"], frames[RUNNING])
             why = [of_run or earlier for of_run, earlier in zip(why, from_before, strict=True)]
+            risky = predicted["p_fail"] >= known.precision
         else:
+            allowed = with_slurms_limits(Allowed.by_history(frames[HISTORY]), limits[places])
+            predicted |= advised_limits(frames, predicted, allowed) | {"allowed_s": allowed.time_limit_s}
             why = reasons(evidence, predicted["p_fail"], fit.models["failure"], frames[HISTORY])
-            what = advice(evidence, predicted, array_tasks[places])
+            what = advice(Case(evidence, predicted, allowed, array_tasks[places], [directives[at] for at in places]))
+            risky = fit.record.alarms(predicted["p_fail"], frames[HISTORY].amount("application.failures_in_a_row"))
+        predicted["warning"] = risky & ~predicted["checkpointing"] & [is_grounded(each) for each in why]
         return predicted | {"reasons": np.fromiter(why, object), "advice": np.fromiter(what, object)}
 
     def score_batch(batch: Batch) -> list[tuple[Ints, Scores]]:
@@ -76,21 +89,33 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
     order = np.argsort(np.concatenate(places))
     scores: Scores = dict.fromkeys(WHOLE_NUMBERS, np.full(len(jobs), np.nan))
     scores |= {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-    holds, usual_note = requests.holds, None if running else _WAIT_NOTES.get(fit.record.wait_method)
     scores |= {name: table[name].to_numpy() for name in ("job_id", "cluster", "user")}
-    return in_column_order(
-        scores
-        | {
-            "submit": submit,
-            "as_of": np.full(len(jobs), now),
-            "tasks": jobs.tasks,
-            "core_hours_at_risk": _core_hours_at_risk(jobs, scores),
-            "wait_bound_s": np.where(list(map(bool, holds)), np.nan, scores["wait_bound_s"]),
-            "wait_note": np.array(
-                [f"held ({hold}), so its wait is not the queue's" if hold else usual_note for hold in holds], object
-            ),
-        }
-    )
+    scores |= {"submit": submit, "as_of": np.full(len(jobs), now), "tasks": jobs.tasks}
+    scores["core_hours_at_risk"] = _core_hours_at_risk(jobs, scores)
+    scores["wait_note"] = np.full(len(jobs), None if running else _WAIT_NOTES.get(fit.record.wait_method), object)
+    if not running:
+        _mark_obstacles(scores, table, requests.holds, known.partitions, directives, limits)
+    return in_column_order(scores)
+
+
+def _mark_obstacles(
+    scores: Scores, table: pa.Table, holds: list[str], partitions: Partitions, directives: list[str], limits: Floats
+) -> None:
+    """A job that does not compete in the queue has no wait bound. One that never will is told what to change."""
+    allowed, asked, unknown = scores.pop("allowed_s"), table["time_limit_s"].to_numpy(), cache(partitions.unknown)
+    # Of a job that is in the queue, Slurm's own reason is the better word: its QOS may allow more.
+    too_long = (asked > limits) & (scores["submit"] >= scores["as_of"])
+    for at, (hold, *place) in enumerate(zip(holds, scores["cluster"], table["partition"].to_pylist(), strict=True)):
+        reason, obstacle = "PartitionTimeLimit" if too_long[at] else hold, unknown(*place)
+        if reason and re.fullmatch(STUCK, reason):
+            obstacle = stuck(reason, asked[at], allowed[at], DIRECTIVES[directives[at]])
+        if obstacle or reason:
+            scores["wait_bound_s"][at] = np.nan
+            scores["wait_note"][at] = obstacle.note if obstacle else f"held ({hold}), so its wait is not the queue's"
+        if obstacle:
+            # Any other advice is about a run that will not come.
+            scores["advice"][at] = [obstacle.advice]
+            scores["advised_time_limit_s"][at], scores["advised_mem_mb"][at] = obstacle.time_limit_s, np.nan
 
 
 def _array_tasks(table: pa.Table, jobs: JobArrays) -> Ints:

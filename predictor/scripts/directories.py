@@ -26,7 +26,11 @@ def directory_problems(request: Mapping[Any, object], *, own_job: bool) -> list[
             file = file / "any" if pattern.endswith("/") else file
             folder, problem = _folder_of(file), None
             if _is_missing(folder):
-                problem = _missing(folder) if request.get("for_pbs") else _left_to_slurm(folder, version(), own_job)
+                problem = (
+                    _missing(folder)
+                    if request.get("directives") == "pbs"
+                    else _left_to_slurm(folder, version(), own_job)
+                )
             elif own_job and _is_locked(folder) and not os.access(file, os.W_OK):
                 problem = f"{folder} is not writable"
             if problem:

@@ -92,7 +92,9 @@ class Submission:
         if len(components) > MOST_COMPONENTS:
             raise JobriskError(f"a job may have at most {MOST_COMPONENTS} components")
         jobs = [_Request(defaults | each).columns(self.cwd, all_said=bool(defaults)) for each in components]
-        jobs = [job | {"for_pbs": True} for job in jobs] if for_pbs else jobs
+        for job, options in zip(jobs, components, strict=True):
+            if defaults or "mem-per-cpu" in options:
+                job["directives"] = "pbs" if for_pbs else "slurm-per-cpu" if "mem-per-cpu" in options else "slurm"
         # As in a table, what one component says, the others say to be unknown.
         said = dict.fromkeys(name for job in jobs for name in job)
         return [{name: _valid(name, value) for name, value in (said | job).items()} for job in jobs]

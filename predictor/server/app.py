@@ -59,7 +59,7 @@ class _Warm:
 
     def __init__(self, store: Store, manifest: Manifest, now: int) -> None:
         self.manifest, self._fit = manifest, cache.load_fit(store.folder, manifest)
-        self._known = WarmJobs(store.history(manifest), cache.load_encoder(store.folder, manifest), now)
+        self._known = WarmJobs(store.history(manifest), cache.load_encoder(store.folder, manifest), now, manifest)
         self._newest_event = now - store.ages(manifest, now)[1]
         self.notes = list(filter(None, [self._fit.record.thin_history_note]))
         # So that the first caller finds the site's indexes built.
@@ -181,7 +181,9 @@ class Service:
         form = {name: str(value) for name, value in (await request.post()).items()}
 
         def scored(submission: Submission) -> dict[str, Any]:
-            return self._warm.score(submission.jobs()[:1], int(time.time()))[0]
+            return self._warm.score(submission.jobs()[:1], int(time.time()))[0] | {
+                "thin_history": bool(self._warm.notes)
+            }
 
         return web.Response(text=self._warner.answer(form, caller.uid, caller.name, scored, request.transport))
 

@@ -12,6 +12,7 @@ MOST_ROWS = 5_000
 MOST_ENDED_TASKS = 1_000_000
 STALLED_AFTER_S = 5
 LONGEST_WORK_S = 20
+MOST_SUBJECTS = 5
 
 
 def require_few_rows(rows: int) -> None:
@@ -34,10 +35,14 @@ class RateLimit:
 
 @dataclass
 class CoolDown:
-    _warned_at: dict[int, float] = field(default_factory=dict)
+    """A user hears of each subject once in a while, and of only a few subjects in that time."""
 
-    def is_over(self, uid: int, length_s: float, now: float) -> bool:
-        return uid not in self._warned_at or now - self._warned_at[uid] >= length_s
+    _warned_at: dict[int, dict[object, float]] = field(default_factory=dict)
 
-    def begin(self, uid: int, now: float) -> None:
-        self._warned_at[uid] = now
+    def is_over(self, uid: int, subject: object, length_s: float, now: float) -> bool:
+        recent = {each: time for each, time in self._warned_at.get(uid, {}).items() if now - time < length_s}
+        self._warned_at[uid] = recent
+        return subject not in recent and len(recent) < MOST_SUBJECTS
+
+    def begin(self, uid: int, subject: object, now: float) -> None:
+        self._warned_at.setdefault(uid, {})[subject] = now

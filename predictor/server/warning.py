@@ -1,6 +1,7 @@
 """What the submission hook sends, and the lines that it prints."""
 
 import json
+import re
 import select
 import time
 from asyncio import BaseTransport
@@ -8,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from jobrisk.predictor.explain.reasons import is_grounded
 from jobrisk.predictor.output.wording import for_terminal, percent
 from jobrisk.predictor.scripts import sbatch
 from jobrisk.predictor.scripts.request import Submission
@@ -34,19 +36,32 @@ class Warner:
         connection: BaseTransport | None,
     ) -> str:
         clock, cool_down_s = time.monotonic(), float(form["cool_down_s"])
-        warnings: list[tuple[CoolDown, list[str]]] = []
-        if (stream := form["missing"]) and self._folder_warnings.is_over(uid, cool_down_s, clock):
+        warnings: list[tuple[CoolDown, object, list[str]]] = []
+        if (stream := form["missing"]) and self._folder_warnings.is_over(uid, form[stream], cool_down_s, clock):
             line = f"the {stream} directory {form[stream]} does not exist. {_FAILS_AT_START}"
-            warnings.append((self._folder_warnings, [line]))
-        if self._risk_warnings.is_over(uid, cool_down_s, clock):
-            score = score_of(submission(form, user))
-            if score["p_fail"] >= float(form["threshold"]):
-                warnings.append((self._risk_warnings, risk_lines(score)))
+            warnings.append((self._folder_warnings, form[stream], [line]))
+        job = submission(form, user)
+        if self._risk_warnings.is_over(uid, subject := _series_of(job), cool_down_s, clock):
+            score = score_of(job)
+            if _warns(score, form.get("threshold")):
+                warnings.append((self._risk_warnings, subject, risk_lines(score)))
         # Only a warning that the user will see begins a cool-down.
         if _is_waiting(connection):
-            for cool_down, _ in warnings:
-                cool_down.begin(uid, clock)
-        return answer([line for _, lines in warnings for line in lines])
+            for cool_down, about, _ in warnings:
+                cool_down.begin(uid, about, clock)
+        return answer([line for _, _, lines in warnings for line in lines])
+
+
+def _series_of(job: Submission) -> str:
+    """A loop that submits run_1, run_2 and so on is warned once."""
+    return re.sub(r"\d+", "", f"{job.options.get('job-name', job.script_name)}\0{job.cwd}")
+
+
+def _warns(score: Mapping[str, Any], threshold: str | None) -> bool:
+    """A site may set a threshold of its own in the hook."""
+    if threshold is None:
+        return bool(score["warning"])
+    return bool(score["p_fail"] >= float(threshold) and is_grounded(score["reasons"]) and not score["checkpointing"])
 
 
 def _is_waiting(connection: BaseTransport | None) -> bool:
@@ -67,7 +82,8 @@ def submission(form: Mapping[str, str], user: str) -> Submission:
 
 
 def risk_lines(score: Mapping[str, Any]) -> list[str]:
-    lines = [f"this job's risk of failure is {percent(score['p_fail'])}."]
+    rough = " That is a rough figure, since little history is on record yet." * bool(score.get("thin_history"))
+    lines = [f"this job's risk of failure is {percent(score['p_fail'])}.{rough}"]
     return lines + [
         f"{label}: {score[name][0]}" for label, name in (("why", "reasons"), ("advice", "advice")) if score[name]
     ]

@@ -1,4 +1,4 @@
-"""Running sacct and squeue: no shell, no settings of the caller's, and a time-out."""
+"""Running sacct, squeue and scontrol: no shell, no settings of the caller's, and a time-out."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _harmless: set[str] = set()
 
 
 def sacct(*selection: str) -> Rows:
-    mark, options = _fresh_mark(), "--allusers --allocations --duplicates --parsable".split()
+    mark, options = _fresh_mark(), "--allusers --duplicates --parsable".split()
     return _rows(_run("sacct", *options, f"--delimiter={mark}", f"--format={SACCT_FORMAT}", *selection), mark)
 
 
@@ -36,6 +36,10 @@ def squeue(*selection: str) -> Rows:
     mark = _fresh_mark()
     fields = ",".join(f"{field}:{mark}" for field in SQUEUE_FORMAT.split(","))
     return _rows(_run("squeue", "--all", f"--Format={fields}", *selection), mark)
+
+
+def scontrol(*request: str) -> str:
+    return _run("scontrol", "--all", "--oneliner", *request).decode(errors="backslashreplace")
 
 
 def _fresh_mark() -> str:

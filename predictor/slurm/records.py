@@ -12,7 +12,9 @@ from jobrisk.features.timeline import LOST_AFTER_S
 from jobrisk.models.runner import Runner
 from jobrisk.predictor.readers.logs import read_jobs, read_records
 from jobrisk.predictor.slurm import commands
+from jobrisk.predictor.slurm.partitions import fetch_partitions
 from jobrisk.predictor.store.history import History
+from jobrisk.predictor.store.partitions import Partition
 
 OVERLAP_S = HOUR
 """How far before the newest event fetched the next reading begins, since records reach the database late."""
@@ -60,6 +62,7 @@ class Fetched:
     """The new marks for `Known`."""
     problem: JobriskError | None
     """What stopped the reading short."""
+    partitions: dict[str, tuple[Partition, ...]]
 
 
 def fetch(known: Known, since: int | None, now: int, runner: Runner) -> Fetched:
@@ -96,7 +99,10 @@ def fetch(known: Known, since: int | None, now: int, runner: Runner) -> Fetched:
     times = listings[0].filter(["Submit", "Start", "End"]).to_numpy().ravel()
     events = pd.to_numeric(pd.Series(times), errors="coerce").to_numpy(dtype=float)
     mark = int(events[events <= min(accounting.reached, now)].max(initial=min(resume, since or resume)))
-    return Fetched(jobs, dict.fromkeys(set(jobs["cluster"].fillna("")) or {""}, mark), problem)
+    # In a federation, sacct may list several clusters, and nothing shows which of them scontrol tells of.
+    names = set(jobs["cluster"].fillna(""))
+    told = fetch_partitions() if len(names) == 1 and not problem else ()
+    return Fetched(jobs, dict.fromkeys(names or {""}, mark), problem, dict.fromkeys(names if told else (), told))
 
 
 class _Accounting:

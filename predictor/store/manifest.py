@@ -16,8 +16,9 @@ from jobrisk.models.records import MODEL_VERSION, FitRecord
 from jobrisk.models.schedule import Window
 from jobrisk.models.settings import Settings
 from jobrisk.predictor.store.history import Part
+from jobrisk.predictor.store.partitions import Partition
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest|carried)-[0-9a-f]{16}(\.[a-z]+)?")
 _LIBRARIES = ("joblib", "lightgbm", "numpy", "pandas", "pyarrow", "rapidfuzz", "scikit-learn")
 
@@ -47,6 +48,10 @@ class Manifest:
     """For each cluster that `--slurm` has read: the newest event fetched from it, by that cluster's clock."""
     carried_file: str = ""
     """What the readers remember for the next log, such as the PBS jobs that a later deletion may name."""
+    scheduler: str = "slurm"
+    """Whose logs were read last. Advice is given in its directives."""
+    partitions: dict[str, tuple[Partition, ...]] = field(default_factory=dict)
+    """For each cluster that `--slurm` has read."""
     # The rest describes the cache.
     libraries: dict[str, str] = field(default_factory=dict)
     schedule: tuple[Window, ...] = ()
@@ -108,6 +113,9 @@ def _migrated(content: dict[str, Any]) -> dict[str, Any]:
     """The fields of `Manifest`, from a file of any format. What an earlier format lacks takes its default."""
     for window in content["windows"]:
         window["start"] = int(datetime.fromisoformat(window["start"]).timestamp())
+    if content["format_version"] < 4:
+        # It was the threshold of the best F1, which no warning should go by.
+        content["windows"] = [window | {"threshold": None} for window in content["windows"]]
     if content["format_version"] < 3:
         # It was one time for all clusters, by this machine's clock. The history shows better where to resume.
         content.pop("slurm_read_until", None)

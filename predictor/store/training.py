@@ -10,14 +10,15 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from jobrisk.features.arrays import hashed
 from jobrisk.features.attempts import ShiftedTimesError
 from jobrisk.features.clustering import Clusters
 from jobrisk.features.encoding import CLUSTERED_COLUMNS, Encoder, JobArrays
-from jobrisk.features.schema import DAY, NEVER, complete, in_order
+from jobrisk.features.schema import DAY, HOUR, NEVER, SCHEDULER, complete, in_order
 from jobrisk.features.timeline import Timeline
 from jobrisk.models import sampling
 from jobrisk.models.runner import Runner
-from jobrisk.models.schedule import Window, windows_after, windows_from_scratch
+from jobrisk.models.schedule import Outcomes, Window, on_record, windows_after, windows_from_scratch
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit
 from jobrisk.predictor.store import cache, files, lookback
@@ -25,6 +26,7 @@ from jobrisk.predictor.store.files import DamagedStoreError
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.history import History, read_part
 from jobrisk.predictor.store.manifest import Manifest
+from jobrisk.predictor.store.partitions import Partition
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class Arrival:
     jobs: pd.DataFrame
     slurm_read_until: dict[str, int] = field(default_factory=dict)
     carried: dict[str, Any] = field(default_factory=dict)
+    partitions: dict[str, tuple[Partition, ...]] = field(default_factory=dict)
 
 
 def train(
@@ -57,6 +60,7 @@ def train(
     with store.writing():
         history, before = (store.new_history(), None) if discard_history else _stored_history(store, timezone)
         stored, history = history.jobs, history.add(arrival.jobs, timezone, clock).history
+        scheduler = arrival.jobs.attrs.get(SCHEDULER, before.scheduler if before else Manifest.scheduler)
         arrival = replace(arrival, jobs=pd.DataFrame())
         pa.default_memory_pool().release_unused()
         manifest = Manifest(
@@ -68,6 +72,8 @@ def train(
             replaced_folders=() if discard_history else _set_aside(store, history, before),
             slurm_read_until=(before.slurm_read_until if before else {}) | arrival.slurm_read_until,
             carried_file=before.carried_file if before else "",
+            scheduler=scheduler,
+            partitions=(before.partitions if before else {}) | arrival.partitions,
         )
         manifest = store.with_carried(manifest, arrival.carried)
         store.commit(_with_current_window(store, manifest, None, NEVER, clock, runner))
@@ -121,6 +127,8 @@ def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Ru
         _log.info(f"{len(change.jobs):,} jobs are new or changed.")
         read_until = before.slurm_read_until | arrival.slurm_read_until
         manifest = replace(before, parts=change.history.parts, slurm_read_until=read_until)
+        scheduler = arrival.jobs.attrs.get(SCHEDULER, before.scheduler)
+        manifest = replace(manifest, scheduler=scheduler, partitions=before.partitions | arrival.partitions)
         manifest = store.with_carried(manifest, arrival.carried)
         try:
             cache.model_bytes(store.folder, before)
@@ -139,16 +147,18 @@ def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Ru
         return manifest.model_file != before.model_file
 
 
-def fit_at(history: History, encoder: Encoder, start: int, settings: Settings, runner: Runner) -> Fit:
-    """Fit a window from just the part of the history that it needs."""
+def fit_at(history: History, encoder: Encoder, schedule: list[Window], settings: Settings, runner: Runner) -> Fit:
+    """Fit the last of these windows, from just the part of the history that it needs."""
     # Imported here so that an update with no refit due does not wait for scikit-learn.
     from jobrisk.models.retraining import fit_windows
 
-    longest = settings.training_days[0]
+    longest, start = settings.training_days[0], schedule[-1].start
+    first = min(on_record(schedule, start), default=start)
     pool = lookback.outcomes(
-        history, settings.policy, int(max(0, start - longest * DAY)), start, sampling.MOST_OUTCOMES
+        history, settings.policy, int(max(0, first - longest * DAY)), first, sampling.MOST_OUTCOMES
     )
-    pool = pool[sampling.window_begins(pool["end"].to_numpy(), start, longest, longest) :]
+    pool = pool[sampling.window_begins(pool["end"].to_numpy(), first, longest, longest) :]
+    pool = pd.concat([pool, lookback.outcomes(history, settings.policy, first, start)])
     users, since = pool["user"].unique(), int(pool["submit"].to_numpy().min(initial=start))
     del pool
     encoded = {-1: encoder.jobs(complete(pd.DataFrame()))}
@@ -156,7 +166,7 @@ def fit_at(history: History, encoder: Encoder, start: int, settings: Settings, r
         encoded[part.first_submit] = encoder.jobs(in_order(jobs), for_sampling=True)
     timeline = Timeline(JobArrays.joined(encoded.pop(first) for first in sorted(encoded)))
     pa.default_memory_pool().release_unused()
-    return fit_windows(timeline, [start], settings, runner)[0]
+    return fit_windows(timeline, [start], settings, runner, schedule=schedule)[0]
 
 
 def _with_current_window(
@@ -177,14 +187,15 @@ def _with_current_window(
     schedule = _extended(settled, history, manifest, clock)
     if len(schedule) == len(settled) == len(manifest.schedule):
         return manifest
-    fit = fit_at(history, encoder, schedule[-1].start, settings, runner)
+    fit = fit_at(history, encoder, schedule, settings, runner)
     return cache.save_fit(store.folder, replace(manifest, schedule=tuple(schedule)), fit)
 
 
 def _extended(settled: list[Window], history: History, manifest: Manifest, clock: int) -> list[Window]:
     """The clock keeps a record with a mistyped year from opening a window in the future."""
-    outcomes = lookback.outcomes(history, manifest.settings.policy, settled[-1].start if settled else 0, clock)
-    ends, failed = outcomes["end"].to_numpy(), outcomes["failed"].to_numpy()
+    since = settled[-1].start // HOUR * HOUR if settled else 0
+    found = lookback.outcomes(history, manifest.settings.policy, since, clock)
+    outcomes = Outcomes(hashed(found["user"].astype("str")), found["end"].to_numpy(), found["failed"].to_numpy())
     if settled:
-        return settled + windows_after(settled[-1], ends, failed, manifest.settings)
-    return windows_from_scratch(ends, failed, manifest.settings, manifest.trained_at)
+        return settled + windows_after(settled[-1], outcomes, manifest.settings)
+    return windows_from_scratch(outcomes, manifest.settings, manifest.trained_at)

@@ -127,6 +127,8 @@ class _Site:
             "state": runs["state"],
             "exit_code": np.where(runs["state"] == "FAILED", errors, 0),
         }
+        need = cpus * self.memory_need[campaign] * self.random.uniform(0.85, 1, len(runs))
+        columns["peak_mem_mb"] = np.minimum(np.ceil(need), columns["mem_mb"])
         times = {name: timestamps(runs[name].to_numpy() + _EPOCH) for name in ("submit", "start", "end")}
         return complete(pd.DataFrame(columns | times)).drop(columns="start_unknown")
 

@@ -1,11 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import oracle
 from jobrisk.features.checkpoints import Chains
 from jobrisk.features.encoding import encode
 from jobrisk.features.schema import DAY, HOUR
-from sites import features_of, messy_site, table, timeline_of
+from sites import features_of, ordered, table, timeline_of
 
 LIMIT = 24 * HOUR
 
@@ -52,13 +53,36 @@ def test_other_timeouts_are_no_chain(jobs):
     assert recognised(jobs) == Chains(encode(jobs)).deliberate().tolist() == []
 
 
-def test_chains_equal_the_oracle_where_most_jobs_time_out():
-    site = messy_site(3).assign(
-        name="a", workdir=None, time_limit_s=lambda jobs: jobs["time_limit_s"].fillna(HOUR).clip(HOUR)
+def test_chains_that_run_side_by_side_are_told_apart_by_their_directories():
+    jobs = ordered(
+        pd.concat(
+            [
+                pieces(5, workdir=lambda n, run=run: f"/md/run{run}", job_id=lambda n, run=run: f"{n}{run}")
+                for run in (1, 2)
+            ]
+        )
     )
-    site = site.assign(state=site["state"].replace({"COMPLETED": "TIMEOUT", "FAILED": "TIMEOUT"}))
+    assert recognised(jobs) == [6, 7, 8, 9]
+
+
+def test_chains_equal_the_oracle_where_most_jobs_time_out():
+    random = np.random.default_rng(0)
+    starts = np.cumsum(
+        random.choice([HOUR, HOUR, HOUR, HOUR + 9, 1_800, 8 * DAY], 300, p=[0.3, 0.3, 0.2, 0.12, 0.06, 0.02])
+    )
+    site = table(
+        *(
+            {"submit": max(start - random.choice([0, 60, 2 * HOUR]), 0), "start": start, "end": start + HOUR}
+            | {
+                "name": random.choice(["md_1", "md_2"]),
+                "state": random.choice(["TIMEOUT"] * 12 + ["COMPLETED", "CANCELLED"]),
+            }
+            | {"time_limit_s": random.choice([HOUR] * 20 + [600, 2 * HOUR])}
+            for start in starts
+        )
+    )
     timeline = timeline_of(site)
     jobs, times = oracle.plain_jobs(site, timeline.jobs), timeline.jobs.submit + 30
     expected = [oracle.checkpointing(jobs, job, now, 0) for job, now in zip(jobs, times, strict=True)]
     assert features_of(timeline, np.arange(len(site)), times)["application.checkpointing"].tolist() == expected
-    assert 10 < sum(expected) < len(site) - 10
+    assert 30 < sum(expected) < len(site) - 30

@@ -8,12 +8,19 @@ import feature_tables
 import oracle
 from jobrisk.features import registry
 from jobrisk.features import timeline as limits
-from jobrisk.features.registry import HISTORY, QUEUE, RUNNING
+from jobrisk.features.registry import HISTORY, MEMORY, QUEUE, RUNNING
 from jobrisk.features.schema import DAY, NEVER, as_of
 from sites import T0, features_of, messy_site, ordered, table, timeline_of
 
-EVERY_SET = pytest.mark.parametrize("features", [HISTORY, QUEUE, RUNNING], ids=["history", "queue", "running"])
-ORACLES = {HISTORY: oracle.features, QUEUE: oracle.queue_features, RUNNING: oracle.running_features}
+EVERY_SET = pytest.mark.parametrize(
+    "features", [HISTORY, QUEUE, RUNNING, MEMORY], ids=["history", "queue", "running", "memory"]
+)
+ORACLES = {
+    HISTORY: oracle.features,
+    QUEUE: oracle.queue_features,
+    RUNNING: oracle.running_features,
+    MEMORY: oracle.memory_features,
+}
 
 
 def looks(jobs, seed, features):
@@ -88,7 +95,7 @@ def test_a_resubmission_shows_its_retry_count_its_haste_and_its_change():
 
 
 def test_no_column_is_declared_twice():
-    for features in (HISTORY, QUEUE, RUNNING):
+    for features in (HISTORY, QUEUE, RUNNING, MEMORY):
         assert sorted(features.columns.values()) == list(range(len(features.topics)))
         assert set(features.topics) <= registry.TOPICS.keys()
 

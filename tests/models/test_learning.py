@@ -79,14 +79,15 @@ def test_the_winner_changes_when_the_data_does():
     assert scores["lightgbm, 40 days"] < scores["lightgbm, 365 days"]
 
 
-def test_rare_failures_are_caught_and_the_probabilities_stay_true(monkeypatch):
+def test_rare_failures_are_told_apart_and_the_probabilities_stay_true(monkeypatch):
     monkeypatch.setattr("jobrisk.models.sampling.MOST_IN_FIT", 2_500)
     monkeypatch.setattr("jobrisk.models.sampling.MOST_IN_TRIAL", 1_500)
     site = blank_site(12_000, users=10)
     site["cpus"] = np.random.default_rng(4).choice([1, 64], len(site), p=[0.95, 0.05])
     result = evaluate(with_failures(site, np.where(site["cpus"] == 64, 0.35, 0.003)), Settings(method="coarse"))
     figures = result.metrics.loc["jobrisk"]
-    assert figures["sensitivity"] > 0.7
+    assert figures["roc_auc"] > 0.85
+    assert figures["brier_skill"] > 0.2
     assert figures["calibration_error"] < 0.01
 
 

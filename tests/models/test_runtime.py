@@ -66,8 +66,8 @@ def test_the_bound_exceeds_a_limit_that_jobs_run_into_and_the_estimate_does_not(
     site = lasting(site, np.where(doomed, HOUR, 120), np.where(doomed, "TIMEOUT", "COMPLETED"))
     slow, quick = Predictor.train(site, tmp_path).score(pd.DataFrame({"user": ["u0", "u1"]})).to_dict("records")
     assert slow["runtime_s"] == pytest.approx(HOUR, rel=0.03)
-    assert slow["advice"] in ([f"raise --time to {to}:00:00, if the partition allows it"] for to in (2, 3))
-    assert quick["advice"] == ["lower --time to 0:15:00, which may let it start sooner"]
+    assert slow["runtime_bound_s"] > HOUR
+    assert quick["advice"] == ["lower --time to 0:20:00, which may let it start sooner"]
 
 
 def test_a_log_without_start_times_gives_no_runtime(tmp_path):

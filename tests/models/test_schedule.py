@@ -1,19 +1,24 @@
 import numpy as np
 import pytest
 
-from jobrisk.features.schema import DAY
-from jobrisk.models.schedule import windows_after, windows_from_scratch
+from jobrisk.features.schema import DAY, HOUR
+from jobrisk.models.schedule import Outcomes, on_record, windows_after, windows_from_scratch
 from jobrisk.predictor import JobriskError, Settings
 from sites import T0
 
 
-def outcomes(per_day, days, failure_rate=0.2):
-    random = np.random.default_rng(0)
-    return T0 + np.sort(random.integers(days * DAY, size=per_day * days)), random.random(per_day * days) < failure_rate
+def outcomes(per_day, days, failure_rate=0.2, users=10**6):
+    random, count = np.random.default_rng(0), per_day * days
+    ends = T0 + np.sort(random.integers(days * DAY, size=count))
+    return Outcomes(random.integers(users, size=count, dtype=np.uint64), ends, random.random(count) < failure_rate)
+
+
+def some(every, which):
+    return Outcomes(every.user[which], every.end[which], every.failed[which])
 
 
 def lengths_in_days(per_day, days, **settings):
-    windows = windows_from_scratch(*outcomes(per_day, days), Settings(**settings), trained_at=0)
+    windows = windows_from_scratch(outcomes(per_day, days), Settings(**settings), trained_at=0)
     return np.diff([window.start for window in windows]) / DAY
 
 
@@ -21,12 +26,20 @@ def test_a_huge_site_refits_daily():
     assert lengths_in_days(100_000, 16)[-4:] == pytest.approx(1, abs=0.01)
 
 
-def test_a_wave_of_failures_opens_a_window_within_the_day():
-    ends, failed = outcomes(1_000, 50, failure_rate=0.01)
-    *_, last = windows_from_scratch(ends, failed, Settings(), 0)
-    wave = np.full(100, last.start + 60)
-    assert [window.start for window in windows_after(last, wave, wave > 0, Settings())] == [last.start + 61]
-    assert windows_after(last, wave, wave < 0, Settings()) == []
+@pytest.mark.parametrize(("users", "failed", "opens"), [(100, True, True), (100, False, False), (1, True, False)])
+def test_only_a_wave_of_many_users_failures_opens_a_window_within_the_day(users, failed, opens):
+    *_, last = windows_from_scratch(outcomes(1_000, 50, failure_rate=0.01), Settings(), 0)
+    wave = Outcomes(np.arange(500, dtype=np.uint64) % users, np.full(500, last.start + 60), np.full(500, failed))
+    assert [window.start for window in windows_after(last, wave, Settings())] == [last.start + 61] * opens
+
+
+def test_the_record_reaches_back_over_enough_outcomes_but_few_windows():
+    schedule = windows_from_scratch(outcomes(300, 200), Settings(), 0)
+    counts = {window.start: window.outcomes for window in schedule}
+    for window in schedule[12:]:
+        earlier = on_record(schedule, window.start)
+        assert len(earlier) == 5 or window.outcomes - counts[earlier[0]] >= 600
+    assert len(earlier) <= 2
 
 
 def test_a_tiny_site_refits_often_while_young_and_monthly_later():
@@ -40,26 +53,25 @@ def test_equal_lengths_fix_the_window():
 
 
 def test_the_first_ten_failures_open_a_window_at_once():
-    ends, failed = outcomes(100, 100, failure_rate=0)
-    failed[-20:] = True
-    assert [w.failures for w in windows_from_scratch(ends, failed, Settings(), 0)][-3:] == [0, 10, 20]
+    (every := outcomes(100, 100, failure_rate=0)).failed[-25:] = True
+    assert [window.failures for window in windows_from_scratch(every, Settings(), 0)][-3:] == [0, 10, 25]
 
 
 def test_the_schedule_is_the_same_in_one_go_and_in_steps():
-    ends, failed = outcomes(300, 40)
-    whole = windows_from_scratch(ends, failed, Settings(), 0)
+    every = outcomes(300, 40, users=5)
+    whole = windows_from_scratch(every, Settings(), 0)
     for cut in T0 + np.arange(1, 40, 3) * DAY:
-        early = windows_from_scratch(ends[ends < cut], failed[ends < cut], Settings(), 0)
+        early = windows_from_scratch(some(every, every.end < cut), Settings(), 0)
         assert early == [window for window in whole if window.start <= cut]
-        rest = ends >= early[-1].start
-        assert early + windows_after(early[-1], ends[rest], failed[rest], Settings()) == whole
-    assert all(window.outcomes == np.sum(ends < window.start) for window in whole)
+        rest = some(every, every.end >= early[-1].start // HOUR * HOUR)
+        assert early + windows_after(early[-1], rest, Settings()) == whole
+    assert all(window.outcomes == np.sum(every.end < window.start) for window in whole)
 
 
 def test_a_static_method_is_fitted_once_it_has_enough_and_never_again():
-    ends, failed = outcomes(100, 100)
-    assert len(windows_from_scratch(ends, failed, Settings(method="coarse"), T0 + 50 * DAY)) == 1
-    *thin, last = windows_from_scratch(ends, failed, Settings(method="coarse"), T0 + DAY // 2)
+    every = outcomes(100, 100)
+    assert len(windows_from_scratch(every, Settings(method="coarse"), T0 + 50 * DAY)) == 1
+    *thin, last = windows_from_scratch(every, Settings(method="coarse"), T0 + DAY // 2)
     assert thin[-1].outcomes < 200 <= last.outcomes
 
 
@@ -72,7 +84,7 @@ def test_bad_settings_are_refused(settings):
 
 
 def test_a_window_opens_as_soon_as_there_is_enough_to_fit():
-    assert 200 in [window.outcomes for window in windows_from_scratch(*outcomes(300, 1), Settings(), 0)]
+    assert 200 in [window.outcomes for window in windows_from_scratch(outcomes(300, 1), Settings(), 0)]
 
 
 def test_lengths_may_be_any_kind_of_number():

@@ -38,9 +38,16 @@ def test_overconfident_scores_are_corrected_and_honest_ones_are_not(timeline, ev
     assert held_out.calibration(TRUTH) == Calibration()
 
 
-def test_the_threshold_separates_the_classes_where_it_can():
-    risk, labels = np.repeat([0.01, 0.1, 0.3], [9_000, 500, 500]), np.repeat([0.0, 0, 1], [9_000, 500, 500])
-    assert alarm_threshold(risk, labels, np.ones(len(risk))) == pytest.approx(0.2)
+@pytest.mark.parametrize(("precision", "threshold"), [(0.9, 0.8), (0.8, 0.55), (0.5, 0.55), (0.99, None)])
+def test_the_threshold_is_the_lowest_that_gives_the_precision(precision, threshold):
+    risk = np.repeat([0.4, 0.7, 0.9], 1_000)
+    labels = np.tile(np.arange(1_000) / 1_000, 3) < risk + 0.03
+    assert alarm_threshold(risk, labels, np.ones(len(risk)), precision) == pytest.approx(threshold)
+
+
+def test_a_few_lucky_warnings_set_no_threshold():
+    risk = np.repeat([0.1, 0.55], [1_000, 3])
+    assert alarm_threshold(risk, risk > 0.5, np.ones(len(risk)), 0.8) is None
 
 
 def test_a_capped_sample_favours_the_rare_class_and_its_weights_undo_that(everything):

@@ -261,6 +261,25 @@ def test_a_job_that_is_heading_for_its_limit_gets_one_mail_and_its_neighbour_non
     assert [line.split()[0] for line in table[1:3]] == [doomed, sound]
 
 
+def test_the_partitions_real_limits_and_each_jobs_peak_are_read(slurm):
+    model = slurm.folder / "limited"
+    hungry = "srun -n2 /usr/bin/python3 -c 'import time; x = b\"x\" * 100_000_000; time.sleep(5)'"
+    job = slurm.sbatch("bob", "hungry", hungry, "-n2", "-N1", "--mem=1G").stdout.strip()
+    assert slurm.finish([job]) == ["COMPLETED"]
+    for name, settings in (("idle", []), ("closed", ["AllowAccounts=nobody"])):
+        slurm.run("root", "scontrol", "create", f"PartitionName={name}", "Nodes=ALL", "MaxTime=30", *settings)
+    slurm.run("root", JOBRISK, "train", "--slurm", "--since", int(time.time()) - 3_600, "--model", model)
+    for name in ("idle", "closed"):
+        slurm.run("root", "scontrol", "delete", f"PartitionName={name}")
+    predictor, asked = Predictor(model), pd.DataFrame({"user": ["bob"], "name": "hungry", "partition": "idle"})
+    assert 190 < read_jobs(model / predictor.manifest.history_folder).set_index("job_id")["peak_mem_mb"][job] < 260
+    too_long = predictor.score(asked.assign(time_limit_s=3_600)).iloc[0]
+    assert too_long["advice"] == ["lower --time to 0:30:00, or use a partition that allows more"]
+    assert predictor.score(asked.assign(partition="idel"))["wait_note"].item() == "Slurm lists no partition idel"
+    compared = set(predictor.compare_partitions(asked.assign(time_limit_s=600))["partition"])
+    assert ({"idle", "batch"} <= compared, "closed" in compared) == (True, False)
+
+
 def node_states(slurm):
     return slurm.run("root", "sinfo", "-hN", "-p", "batch", "-o", "%T %E").stdout.splitlines()
 

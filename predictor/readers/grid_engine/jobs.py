@@ -1,5 +1,6 @@
 """What Grid Engine means by a job's request and its `failed` code. Fields have the names that qacct prints."""
 
+import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -61,12 +62,19 @@ def row(job: dict[str, str]) -> Row | None:
         "node_list": job["hostname"],
         "state": state,
         "exit_code": job["exit_status"],
+        "peak_mem_mb": _peak_mb(job, request.limits),
         **request.columns,
     }
     if not state:
         return found | unknown_code("Grid Engine's failed code", int(job["failed"]))
     # qacct's times are local, so its earlier runs get their ids when they are merged with the later ones.
     return as_earlier_run(found) if state == "REQUEUED" else found
+
+
+def _peak_mb(job: dict[str, str], limits: dict[str, float]) -> str:
+    """Resident memory where that is recorded, unless it is virtual memory that the job's request limits."""
+    resident = 0 if limits.keys() & {"h_vmem", "s_vmem"} else float(job.get("maxrss") or 0)
+    return str(math.ceil((resident or float(job.get("maxvmem") or 0)) / 2**20))
 
 
 def was_killed(job: dict[str, str]) -> bool:

@@ -51,7 +51,7 @@ _END, _JOB, _PROCESSORS, _SUBMIT, _START, _USER, _QUEUE, _REQUEST, _CWD, _HOST_L
     17,
     22,
 )
-_NAME, _COMMAND, _PROJECT, _EXIT_STATUS, _INDEX, _EXIT_INFO, _EXTENSIONS = 2, 3, 24, 25, 29, 38, 53
+_NAME, _COMMAND, _PROJECT, _EXIT_STATUS, _INDEX, _PEAK_KB, _EXIT_INFO, _EXTENSIONS = 2, 3, 24, 25, 29, 30, 38, 53
 
 
 def read(text: Text) -> Iterator[RawLog]:
@@ -113,6 +113,7 @@ def _row(record: str) -> Row | None:
         "end": fields[_END],
         "node_list": ",".join(hosts),
         "exit_code": (exit_code := slurm.from_wait_status(rest[_EXIT_STATUS])),
+        "peak_mem_mb": str(-(-int(rest[_PEAK_KB]) // 1_024)),
     }
     gpu_option = lsf_request.gpu_option(rest[_COMMAND])
     row |= lsf_request.sizes(fields[_REQUEST], effective, gpu_option, int(fields[_PROCESSORS]), len(hosts))

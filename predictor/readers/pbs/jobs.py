@@ -106,7 +106,15 @@ def outcome(
         state = "CANCELLED"
     else:
         state = _limit_reached(_SIGTERM, asked, used) or ("PREEMPTED" if deleted_by == "Scheduler" else "CANCELLED")
-    return {"state": state, "exit_code": str(status - SHELL_SIGNALLED if status > _SIGNALLED else status)}
+    # The peak is of the kind of memory that the job's request limits.
+    kind = "vmem" if "vmem" in asked and "mem" not in asked else "mem"
+    code = status - SHELL_SIGNALLED if status > _SIGNALLED else status
+    return {"state": state, "exit_code": str(code), "peak_mem_mb": str(_peak_mb(used.get(kind)))}
+
+
+def _peak_mb(size: str | None) -> int:
+    """Nearly every peak is in kilobytes and distinct, so that form is spared the general parser."""
+    return -(-int(size[:-2]) // 1_024) if size and size.endswith("kb") and size[:-2].isdecimal() else _megabytes(size)
 
 
 def _limit_reached(signal: int, asked: Mapping[str, str], used: Mapping[str, str]) -> str | None:

@@ -2,19 +2,22 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jobrisk.features.arrays import Bools
 from jobrisk.features.task_ranges import written
 from jobrisk.predictor.readers.raw import RawLog, converted
+from jobrisk.predictor.readers.slurm import steps
 from jobrisk.predictor.readers.slurm.fields import SACCT_FORMAT, SQUEUE_FORMAT
 from jobrisk.predictor.readers.slurm.tres import gpus_in as gpus_in
 from jobrisk.predictor.readers.slurm.tres import with_sizes
 from jobrisk.predictor.readers.values import UNKNOWN
 
 _FRESH_MARK = "$(mktemp -u '~XXXXXXXX~')"
-SACCT_COMMAND = f'SLURM_BITSTR_LEN=0 sacct -a -X -D -p --delimiter="{_FRESH_MARK}" -S now-365days -o {SACCT_FORMAT}'
+SACCT_COMMAND = f'SLURM_BITSTR_LEN=0 sacct -a -D -p --delimiter="{_FRESH_MARK}" -S now-365days -o {SACCT_FORMAT}'
 SQUEUE_COMMAND = f'SLURM_BITSTR_LEN=0 squeue -a -O "$(printf "%s:{_FRESH_MARK}," {SQUEUE_FORMAT.replace(",", " ")})"'
 SACCT_FIELDS = {"job_id": "JobID", "user": "User", "submit": "Submit", "end": "End", "state": "State"}
 SQUEUE_FIELDS = {"user": "USER", "submit": "SUBMIT_TIME", "state": "STATE"}
@@ -40,8 +43,11 @@ def tidied(raw: RawLog) -> RawLog:
     """Every rule here is harmless to a table that did not come from Slurm."""
     if "job_id" in raw.columns and raw.columns["job_id"].dtype.kind == "O":
         _close_cut_ranges(raw)
-        columns = _without_steps(raw.columns)
-        raw.skipped += len(raw.columns) - len(columns)
+        is_step = _is_step(raw.columns)
+        columns, raw.skipped = raw.columns[~is_step] if is_step.any() else raw.columns, raw.skipped + int(is_step.sum())
+        if "peak_mem_mb" not in columns and not set(steps.USAGE).isdisjoint(columns):
+            found, raw.earlier_peaks = steps.peaks(raw.columns, is_step)
+            columns = columns.assign(peak_mem_mb=np.where(found < np.inf, np.ceil(found), np.nan))
         if "array_id" not in columns:
             columns = columns.assign(array_id=_array_ids(columns["job_id"].astype("str").str.strip()))
         raw.columns = columns
@@ -96,18 +102,18 @@ def _close_cut_ranges(raw: RawLog) -> None:
         raw.notes.append(_CUT_RANGE_NOTE)
 
 
-def _without_steps(columns: pd.DataFrame) -> pd.DataFrame:
+def _is_step(columns: pd.DataFrame) -> Bools:
     """A step (`7.0`) has no user, or stands beside its job. A job whose id a spreadsheet wrote as 7.0 does not."""
     ids = columns["job_id"].astype("str").str.strip()
     dotted = ids.str.contains(".", regex=False).to_numpy()
     if "user" not in columns or not dotted.any():
-        return columns
+        return np.zeros(len(columns), dtype=bool)
     user = columns["user"].astype("str").str.strip().str.lower()
-    steps = dotted & (user.isna() | user.isin(UNKNOWN)).to_numpy()
-    if (doubtful := dotted & ~steps).any():
+    found: Bools = dotted & (user.isna() | user.isin(UNKNOWN)).to_numpy()
+    if (doubtful := dotted & ~found).any():
         beside_job = ids[doubtful].str.replace(r"\.\d+$", "", regex=True).isin(ids[~dotted])
-        steps[doubtful] = beside_job | ids[doubtful].str.endswith((".batch", ".extern", ".interactive"))
-    return columns[~steps]
+        found[doubtful] = beside_job | ids[doubtful].str.endswith((".batch", ".extern", ".interactive"))
+    return found
 
 
 def _array_ids(ids: "pd.Series[str]") -> "pd.Series[str]":

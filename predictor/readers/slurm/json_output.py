@@ -1,7 +1,9 @@
 """`sacct --json` and `squeue --json`, from Slurm 21.08 on."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 from jobrisk.features.errors import JobriskError
@@ -80,7 +82,21 @@ def _from_sacct(job: dict[str, Any]) -> dict[str, object]:
         "end": _number(times.get("end")),
         "state": state,
         "exit_code": _exit_code(job.get("exit_code"), state),
+        "peak_mem_mb": _peak_mb(job.get("steps") or []),
     }
+
+
+def _peak_mb(steps: list[dict[str, Any]]) -> int | None:
+    """As for sacct's text: that of the largest step, unless steps ran side by side."""
+    peak, spans = 0, []
+    for step in steps:
+        totals = ((step.get("tres") or {}).get("requested") or {}).get("total") or []
+        used = sum(each["count"] for each in totals if each.get("type") == "mem" and 0 < each["count"] < 2**50)
+        peak, about, times = max(peak, used), step.get("step") or {}, step.get("time") or {}
+        if used and not re.search("batch|extern|interactive", str(about.get("id"))):
+            spans.append((_number(times.get("start")) or 0, _number(times.get("end")) or 0))
+    side_by_side = any(later[0] < earlier[1] for earlier, later in pairwise(spans))
+    return None if side_by_side else math.ceil(peak / 2**20)
 
 
 def _tres_list(entries: Iterable[dict[str, Any]]) -> str:

@@ -49,8 +49,15 @@ _SYNONYMS = {
     "end": "end_time time_end ended ended_at end_date end_ts finish_time finished finished_at completion_time",
     "state": "job_state status job_status ST",
     "exit_code": "exit_status return_code",
+    "peak_mem_mb": "peak_memory_mb max_mem_mb max_memory_mb max_rss_mb used_mem_mb mem_used_mb",
+    "peak_mem_gb": "peak_memory_gb max_mem_gb max_memory_gb max_rss_gb used_mem_gb mem_used_gb",
+    "peak_mem_kb": "peak_memory_kb max_rss_kb",
+    "peak_mem_bytes": "peak_memory_bytes max_rss_bytes",
+    "max_rss": "",
+    "step_usage": "TRESUsageInTot",
     "start_unknown": "",
     "reason": "state_reason NODELIST(REASON)",
+    "directives": "",
     "tres": "ReqTRES tres_req tres_req_str TRES_ALLOC",
     "alloc_tres": "tres_alloc_str",
     "req_gres": "gres_req",
@@ -61,6 +68,7 @@ _SYNONYMS = {
 # These are read only beside the column that they complete.
 _COMPANIONS = {
     "trespertask": {"tasks": "NumTasks NTasks"},
+    "maxrss": {"tasks": "NTasks"},
     "trespersocket": {"sockets_per_node": ""},
     "job": {"other_id": "id"},
     "idjob": {
@@ -78,6 +86,9 @@ _UNITS = {
     "mem_gb": ("mem_mb", "G"),
     "mem_kb": ("mem_mb", "K"),
     "mem_bytes": ("mem_mb", "b"),
+    "peak_mem_gb": ("peak_mem_mb", "G"),
+    "peak_mem_kb": ("peak_mem_mb", "K"),
+    "peak_mem_bytes": ("peak_mem_mb", "b"),
     "time_limit_min": ("time_limit_s", "min"),
     "time_limit_h": ("time_limit_s", "h"),
     "time_limit_days": ("time_limit_s", "d"),

@@ -23,7 +23,7 @@ _SHAPES = {
         "arrayjobid nodes cpus minmemory restartcount"
     ),
     r"\d~*": "suspended",
-    r"(?:[\w/:.-]+=~*)?": "reqtres alloctres tresalloc",
+    r"(?:[\w/:.-]+=~*)?": "reqtres alloctres tresalloc tresusageintot",
 }
 _SHAPE_OF = {name: shape for shape, names in _SHAPES.items() for name in names.split()} | {"": ""}
 # How each free-text field begins, where we know.

@@ -4,8 +4,8 @@
 do
   local settings = {
     socket = "/run/jobrisk/socket",
-    threshold = 0.5,    -- warn from this risk up
-    cool_down_s = 600,  -- at most one warning of each kind for a user in this time
+    threshold = nil,    -- warn from this risk up; nil takes the store's threshold
+    cool_down_s = 600,  -- a user hears of one series of jobs once in this time
     deadline_s = 0.2,   -- then give up, silently
   }
 

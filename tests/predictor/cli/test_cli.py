@@ -93,7 +93,9 @@ def test_evaluate_in_each_format(jobrisk, log, site):
     assert summary["metrics"]["always succeeds"]["precision"] is None
     assert len(summary["windows"][0]["candidates"]) == 5
     table = pd.read_csv(io.StringIO(jobrisk(*command, "--format", "csv").stdout), index_col="predictor")
-    assert table.loc["jobrisk"].to_dict() == pytest.approx(summary["metrics"]["jobrisk"])
+    assert table.loc["jobrisk"].dropna().to_dict() == pytest.approx(
+        {name: value for name, value in summary["metrics"]["jobrisk"].items() if value is not None}
+    )
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,7 @@ def test_one_job_gets_a_card_with_its_missing_directory_and_the_models_age(jobri
     lines = jobrisk("score", "--script", "job.sh", "--user", "user01", "--model", store).stdout.splitlines()
     assert lines[0] == "Job:     relax, user01"
     assert f"Advice:  the working directory {tmp_path}/gone does not exist" in lines
-    assert [line.split()[0] for line in lines[-3:]] == ["Runtime:", "Wait:", "The"]
+    assert [line.split()[0] for line in lines[-4:]] == ["Runtime:", "Memory:", "Wait:", "The"]
 
 
 def test_the_table_is_by_core_hours_at_risk_with_an_array_on_one_line(jobrisk, store):

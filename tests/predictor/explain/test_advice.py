@@ -21,16 +21,21 @@ def advice_for(predictor, *jobs):
 @pytest.mark.parametrize(("enough_mb", "advised"), [(1_000, "4G"), (6_000, "3G")])
 def test_memory_is_raised_per_node_to_what_was_enough_or_else_doubled(tmp_path, enough_mb, advised):
     killed = {"state": "OUT_OF_MEMORY", "nodes": 2, "mem_mb": 4_096}
-    predictor = trained_on(tmp_path, {"state": "COMPLETED", "nodes": 2, "mem_mb": enough_mb}, *[killed] * 4)
+    larger = {"state": "COMPLETED", "user": "v", "nodes": 1, "mem_mb": 64_000}
+    predictor = trained_on(tmp_path, {"state": "COMPLETED", "nodes": 2, "mem_mb": enough_mb}, *[killed] * 4, larger)
     assert advice_for(predictor, {"nodes": 2, "mem_mb": 4_096}) == [[f"raise --mem to {advised}"]]
-    assert advice_for(predictor, {"nodes": 2, "mem_mb": 64_000}) == [[]]
+    assert advice_for(predictor, {"nodes": 2, "mem_mb": 64_000}) == [
+        ["find out why job 5 failed, before this one runs"]
+    ]
 
 
 def test_a_risky_array_is_told_to_try_one_task_however_it_is_listed(tmp_path):
     predictor = trained_on(tmp_path, *[{"state": "FAILED", "exit_code": 1}] * 5)
     assert advice_for(predictor, {"job_id": "7_[1-500]"}) == [["try one task before the other 499"]]
     tasks = ({"job_id": job} for job in ("7_1", "7_2", "7_[3-4]", "8"))
-    assert advice_for(predictor, *tasks) == [["try one task before the other 3"]] * 3 + [[]]
+    assert advice_for(predictor, *tasks) == [["try one task before the other 3"]] * 3 + [
+        ["find out why job 5 failed, before this one runs"]
+    ]
 
 
 @pytest.mark.parametrize(("retry_cpus", "advised"), [(1, True), (2, False)])
@@ -74,8 +79,15 @@ def test_partitions_are_compared_where_the_account_has_run_such_a_job(tmp_path):
     ]
     assert (compared["finish_s"] == compared["wait_bound_s"] + compared["runtime_s"]).all()
     assert predictor.compare_partitions(job.assign(reason="Dependency"), now=NOW)["finish_s"].isna().all()
-    with pytest.raises(JobriskError, match="no partition has run a job of this size"):
+    with pytest.raises(JobriskError, match="has run a job of this size"):
         predictor.compare_partitions(job.assign(cpus=128), now=NOW)
+
+
+def test_a_partition_that_is_open_to_all_is_compared_though_the_account_has_never_used_it(tmp_path):
+    others = ({"state": "COMPLETED", "partition": "idle", "user": f"v{n}", "cpus": 8**n} for n in range(3))
+    predictor = trained_on(tmp_path, {"state": "COMPLETED", "partition": "batch", "cpus": 64}, *others)
+    compared = predictor.compare_partitions(pd.DataFrame({"user": ["u"], "cpus": 32}), now=NOW)
+    assert (set(compared["partition"]), compared["finish_s"].notna().all()) == ({"batch", "idle"}, True)
 
 
 def test_wording():

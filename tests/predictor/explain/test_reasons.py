@@ -25,7 +25,8 @@ UNITS = {"second": 1, "minute": 60, "hour": 3_600, "day": 86_400}
 FAILED = re.compile(
     r"(?:(?P<failed>\d+) of your last (?P<jobs>\d+) jobs|your last job)"
     r"(?P<group> like this one \(named (?P<name>\S+) in (?P<folder>\S+)\)| with this request|)"
-    r" failed,? (?:the latest )?(?P<age>\d+) (?P<unit>[a-z]+?)s? ago, (?P<ending>.*)"
+    r" failed,? (?:the latest |most recently )?(?P<age>\d+) (?P<unit>[a-z]+?)s? ago, (?P<ending>[^;]*)"
+    r"(?P<mended>; but the latest (?P<since>\d+ )?succeeded)?(?P<none>; none succeeded)?"
 )
 
 
@@ -54,7 +55,11 @@ def check_failures(said, job, ended, now):
     assert (len(failed), len(last)) == (int(said["failed"] or 1), int(said["jobs"] or 1))
     latest = failed.iloc[0]
     assert (now - latest["end"]).total_seconds() // UNITS[said["unit"]] == int(said["age"])
-    assert said["ending"] == (FAILURES[latest["state"]] or f"with exit code {latest['exit_code']}")
+    size = {"TIMEOUT": "time_limit_s", "OUT_OF_MEMORY": "mem_mb"}.get(latest["state"])
+    had_less = ", though it had less than this one" * bool(size and latest[size] < job[size])
+    assert said["ending"] == (FAILURES[latest["state"]] or f"with exit code {latest['exit_code']}") + had_less
+    assert bool(said["none"]) == (len(failed) < len(last) and "COMPLETED" not in set(last["state"]))
+    assert (last["state"] == "COMPLETED").cumprod().sum() == int(said["since"] or bool(said["mended"]))
     if said["name"]:
         assert all(fnmatchcase(name, said["name"]) for name in [job["name"], *last["name"]])
         assert all(fnmatchcase(folder, said["folder"]) for folder in [job["workdir"], *last["workdir"]])
@@ -75,8 +80,9 @@ def test_every_number_in_a_reason_is_in_the_log(told):
                     assert requested_time_s(words.split()[-1]) == whose["time_limit_s"]
                 else:
                     assert memory_mb(words.split()[0]) == whose["mem_mb" if "memory" in words else "cpus"]
-        elif said := re.fullmatch(r"(\d+) of the last (\d+) jobs to end on this site failed", reason):
-            assert ended["state"][: int(said[2])].isin(FAILURES).sum() == int(said[1])
+        elif said := re.fullmatch(r"jobs of at least (\d+) users have failed on this site in the last hour", reason):
+            lately = ended[ended["state"].isin(FAILURES) & (ended["end"] >= now - pd.Timedelta(hours=1))]
+            assert lately["user"].nunique() >= int(said[1])
         else:
             none = {
                 "none of your recently finished jobs is like this one": like,

@@ -178,7 +178,7 @@ def sacct_saying(tmp_path, monkeypatch):
     """A sacct that exits with 0, whatever it says."""
 
     def run(complaint, rows=""):
-        script = f'#!/bin/sh\nd=${{5#*=}}\nprintf "JobID$d\\n{rows}"\ncat >&2 <<END\n{complaint}\nEND\n'
+        script = f'#!/bin/sh\nd=${{4#*=}}\nprintf "JobID$d\\n{rows}"\ncat >&2 <<END\n{complaint}\nEND\n'
         (tmp_path / "sacct").write_text(script)
         (tmp_path / "sacct").chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}:/bin:/usr/bin")

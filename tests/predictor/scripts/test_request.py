@@ -17,7 +17,15 @@ def request_of(tmp_path, monkeypatch):
 
 def test_defaults(request_of, tmp_path):
     job = request_of("", {"user": "u"}).iloc[0].to_dict()
-    assert job == {"user": "u", "name": "job.sh", "workdir": str(tmp_path), "nodes": 1, "cpus": 1, "gpus": 0}
+    assert job == {
+        "user": "u",
+        "name": "job.sh",
+        "workdir": str(tmp_path),
+        "nodes": 1,
+        "cpus": 1,
+        "gpus": 0,
+        "directives": "slurm",
+    }
 
 
 @pytest.mark.parametrize(

@@ -263,7 +263,12 @@ def test_train_leaves_a_folder_of_other_files_alone(site, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("version", "winner", "level"),
-    [(1, "lightgbm, 90 days", 0.95), (2, "blend, 90 days", 0.9), (3, "blend, 90 days", 0.9)],
+    [
+        (1, "lightgbm, 90 days", 0.95),
+        (2, "blend, 90 days", 0.9),
+        (3, "blend, 90 days", 0.9),
+        (4, "blend, 90 days", 0.9),
+    ],
 )
 def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, version, winner, level):
     store = shutil.copytree(Path(__file__).parents[2] / "data" / f"store-format-{version}", tmp_path / "model")
@@ -276,9 +281,10 @@ def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, ver
     assert "CANCELLED" in manifest.settings.policy.failure
     jobs = read_jobs(store / manifest.history_folder)
     assert (len(jobs), manifest.jobs) == (300, 300)
-    assert jobs.drop(columns=["qos", "command", "array_id"]).notna().all(axis=None)
+    assert jobs.drop(columns=["qos", "command", "array_id", *["peak_mem_mb"] * (version < 4)]).notna().all(axis=None)
     assert 0 < risk(store) < 1
     assert (manifest.settings.wait_level, manifest.windows[-1].wait_method) == (level, "queue model")
     assert manifest.windows[-1].runtime_candidates
     assert json.loads((store / "manifest.json").read_text())["format_version"] == FORMAT_VERSION
+    assert (manifest.settings.precision, len(manifest.partitions)) == ((0.9, 1) if version > 3 else (0.8, 0))
     assert manifest.slurm_read_until == ({"synthetic": 1_738_319_305} if version > 2 else {})

@@ -67,7 +67,9 @@ def test_a_job_first_seen_pending_is_completed_by_its_record(store, site):
 
 def test_train_and_an_update_after_a_gap_each_fit_one_window(site, tmp_path, monkeypatch):
     fitted, fit_windows = [], retraining.fit_windows
-    monkeypatch.setattr(retraining, "fit_windows", lambda *given: fitted.extend(given[1]) or fit_windows(*given))
+    monkeypatch.setattr(
+        retraining, "fit_windows", lambda *given, **named: fitted.extend(given[1]) or fit_windows(*given, **named)
+    )
     predictor = Predictor.train(site[:500], tmp_path)
     predictor.update(site)
     starts = [window.start for window in predictor.manifest.schedule]
