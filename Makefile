@@ -37,7 +37,7 @@ test-oldest: install
 
 # Needs root, on Debian: it installs Slurm and starts a private one.
 test-slurm test-slurm-new: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m slurm tests/slurm
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m slurm --numprocesses 2 --dist loadfile tests/slurm
 
 # Debian 13's Slurm, 24.11, is only unpacked.
 test-slurm-new: export SLURM_SANDBOX_UNPACKED = build/slurm-trixie

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.encoding import encode
-from jobrisk.features.schema import DAY, NEVER
+from jobrisk.features.schema import NEVER
 from jobrisk.features.timeline import Timeline
+from jobrisk.features.vocabulary import DAY
 from jobrisk.models.estimators import CANDIDATES
 from jobrisk.models.failure import Failure
 from jobrisk.models.runner import Runner

@@ -12,18 +12,8 @@ import pandas as pd
 
 from jobrisk.features.arrays import Bools, Distinct, Hashes, Ints, combined, hashed
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.schema import (
-    DAY,
-    EARLIER_RUN,
-    HALF_WRITTEN,
-    HOUR,
-    NEVER,
-    TIMES,
-    iso,
-    job_ids,
-    seconds,
-    timestamps,
-)
+from jobrisk.features.schema import HALF_WRITTEN, NEVER, TIMES, iso, job_ids, seconds, timestamps
+from jobrisk.features.vocabulary import DAY, EARLIER_RUN, HOUR
 
 MINUTE = 60
 ZONE_STEP_S = 15 * MINUTE

@@ -6,7 +6,8 @@ from jobrisk.features.arrays import MISSING, Bools, Ints, places_in
 from jobrisk.features.encoding import JobArrays
 from jobrisk.features.events import Events, GroupCodes, Stream, as_marks, padded
 from jobrisk.features.labels import KINDS
-from jobrisk.features.schema import DAY, HOUR, NEVER
+from jobrisk.features.schema import NEVER
+from jobrisk.features.vocabulary import DAY, HOUR
 
 TIMEOUTS_IN_A_ROW = 3
 SHORTEST_LIMIT_S = HOUR

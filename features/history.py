@@ -11,8 +11,9 @@ from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.events import HistoryWindow
 from jobrisk.features.labels import KINDS
 from jobrisk.features.query import AsOfQuery, Feature, Groups
-from jobrisk.features.schema import DAY, HOUR, SIZES
+from jobrisk.features.schema import SIZES
 from jobrisk.features.timeline import CONTEXT_GROUPS, LOG_STEPS
+from jobrisk.features.vocabulary import DAY, HOUR
 
 RISK_WITHOUT_HISTORY = 0.1
 PRIOR_JOBS = 4

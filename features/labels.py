@@ -9,22 +9,8 @@ import pandas as pd
 from jobrisk.features.arrays import Floats, Ints
 from jobrisk.features.errors import ArgumentError
 from jobrisk.features.schema import numbers
+from jobrisk.features.vocabulary import FINAL_STATES
 
-FINAL_STATES = (
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "REQUEUED",
-    "RESIZING",
-    "REVOKED",
-    "SPECIAL_EXIT",
-    "TIMEOUT",
-)
 KINDS = ("timeout", "out_of_memory", "node_fail", "error")
 NEAR_MEMORY_LIMIT = 0.8
 """Peaks are sampled, so the last one before a kill lies somewhat below the limit."""
@@ -36,8 +22,8 @@ def kinds(jobs: pd.DataFrame) -> Ints:
     # Without cgroups, Slurm calls a job that was killed for memory FAILED. Before 25.11, sacct may show 137 as 9.
     at_its_limit = numbers(jobs["peak_mem_mb"]) >= NEAR_MEMORY_LIMIT * numbers(jobs["mem_mb"])
     killed = at_its_limit & (jobs["state"] == "FAILED") & jobs["exit_code"].isin([9, 137])
-    conditions = [*(jobs["state"] == state for state in _KIND_OF), killed]
-    return np.select(conditions, [*_KIND_OF.values(), KINDS.index("out_of_memory")], KINDS.index("error"))
+    by_state = np.select([jobs["state"] == state for state in _KIND_OF], list(_KIND_OF.values()), KINDS.index("error"))
+    return np.where(killed, KINDS.index("out_of_memory"), by_state)
 
 
 @dataclass(frozen=True)

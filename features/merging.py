@@ -168,7 +168,7 @@ def news(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[int]":
     # A line that has turned out to be whole tells of nothing new, but its row has changed.
     changed = np.where(differs[HALF_WRITTEN], NEVER - 1, NEVER)
     for time, columns in {
-        "end": ["end", "state", "exit_code", "peak_mem_mb", "start_unknown"],
+        "end": ["end", "state", "exit_code", "peak_mem_mb", "reason", "start_unknown"],
         "start": ["start", "node_list"],
         "submit": list(AT_SUBMISSION),
     }.items():

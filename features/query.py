@@ -11,7 +11,7 @@ from jobrisk.features import timeline as lookback
 from jobrisk.features.arrays import Floats, Ints
 from jobrisk.features.encoding import SITE_GROUPS, USER_GROUPS, JobArrays
 from jobrisk.features.events import HistoryWindow
-from jobrisk.features.schema import HOUR, SIZES
+from jobrisk.features.schema import SIZES
 from jobrisk.features.timeline import (
     CONTEXT_GROUPS,
     LENGTHS_S,
@@ -23,6 +23,7 @@ from jobrisk.features.timeline import (
     UserHistory,
     queue_groups,
 )
+from jobrisk.features.vocabulary import HOUR
 
 Groups: TypeAlias = tuple[str, ...]
 Result = TypeVar("Result")

@@ -10,8 +10,8 @@ import numpy as np
 from jobrisk.features.arrays import Floats, Ints
 from jobrisk.features.history import JOB, REQUEST_FEATURES
 from jobrisk.features.query import AsOfQuery, Feature, Groups
-from jobrisk.features.schema import DAY, HOUR
 from jobrisk.features.timeline import LOG_STEPS, QUEUE_GROUPS, cpus_and_minutes
+from jobrisk.features.vocabulary import DAY, HOUR
 
 OWN = ("queue_user", "queue_request")
 

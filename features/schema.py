@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jobrisk.features.arrays import Floats, Hashes, Ints, combined, hashed
+from jobrisk.features.vocabulary import EARLIER_RUN
 
 TIME = "datetime64[s, UTC]"
 AT_SUBMISSION = {
@@ -35,6 +36,8 @@ LATER = {
     "state": "str",
     "exit_code": "Int64",
     "peak_mem_mb": "Int64",
+    # Why a job waits. A history keeps it only for one that ended without starting.
+    "reason": "str",
     # True where the log had no start times, so that a missing start does not mean "never ran".
     "start_unknown": "bool",
 }
@@ -43,17 +46,13 @@ KEY = ["cluster", "job_id", "submit"]
 REQUIRED = ("job_id", "user", "submit", "end", "state")
 TIMES = ("submit", "start", "end")
 SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
-EARLIER_RUN = "@"
-"""Between the id and the start of a run that shares its key with a later one."""
 HALF_WRITTEN = "half_written"
 """A column beside the table's own. For a last line without its line break, it names the column that may be cut."""
 SCHEDULER = "scheduler"
 """The key, in a job table's `attrs`, of the scheduler whose log it was read from."""
-OF_A_REQUEST = ("reason", "directives")
-"""Further columns of the jobs to score: why each is waiting, and in whose words to advise on it."""
+DIRECTIVES = "directives"
+"""A further column of the jobs to score: in which scheduler's words to advise on each."""
 
-HOUR = 3_600
-DAY = 86_400
 NEVER = 2**40
 """The time, in seconds, of an event that has not happened."""
 
@@ -129,10 +128,7 @@ def as_of(jobs: pd.DataFrame, now: int) -> pd.DataFrame:
     jobs = jobs[seconds(jobs["submit"]) <= now]
     started, ended = seconds(jobs["start"]) < now, seconds(jobs["end"]) < now
     return jobs.assign(
-        start=jobs["start"].where(started),
-        node_list=jobs["node_list"].where(started),
-        end=jobs["end"].where(ended),
+        **{name: jobs[name].where(started) for name in ("start", "node_list")},
+        **{name: jobs[name].where(ended) for name in ("end", "exit_code", "peak_mem_mb", "reason") if name in jobs},
         state=jobs["state"].where(ended, "RUNNING").where(started | ended, "PENDING"),
-        exit_code=jobs["exit_code"].where(ended),
-        peak_mem_mb=jobs["peak_mem_mb"].where(ended),
     )

@@ -16,7 +16,8 @@ from jobrisk.features.encoding import SITE_GROUPS, USER_GROUPS, JobArrays
 from jobrisk.features.errors import ArgumentError
 from jobrisk.features.events import Events, GroupCodes, Stream, as_marks, padded
 from jobrisk.features.labels import KINDS
-from jobrisk.features.schema import DAY, HOUR, NEVER, SIZES
+from jobrisk.features.schema import NEVER, SIZES
+from jobrisk.features.vocabulary import DAY, HOUR
 
 USER_LOOKBACK_JOBS = 5_000
 USER_LOOKBACK_S = 365 * DAY
@@ -82,7 +83,7 @@ def times_at(timeline: Timeline, at: str) -> Ints:
 def place_in_burst(user: Hashes, end: Ints, failed: Bools) -> Ints:
     """From 0, for outcomes in the order they ended. One user's jobs that end alike in one hour are a burst."""
     burst = combined(user, (end // HOUR * 2 + failed).astype(np.uint64))
-    return pd.Series(burst).groupby(burst, sort=False).cumcount().to_numpy(np.int64)
+    return np.asarray(pd.Series(burst).groupby(burst, sort=False).cumcount(), dtype=np.int64)
 
 
 def _outcome_marks(jobs: JobArrays) -> dict[str, Bools]:

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 from jobrisk.features.arrays import Bools, Floats, Ints, uniform
 from jobrisk.features.labels import KINDS
 from jobrisk.features.registry import RUNNING, FeatureFrame, FeatureSet
-from jobrisk.features.schema import DAY
+from jobrisk.features.vocabulary import DAY
 from jobrisk.models import sampling
 from jobrisk.models.estimators import Boosted, Network
 from jobrisk.models.failure import KIND_COLUMNS, Kinds, by_kind

@@ -14,7 +14,8 @@ from sklearn.tree import DecisionTreeRegressor
 from jobrisk.features.arrays import MISSING, Floats, Ints
 from jobrisk.features.labels import KINDS
 from jobrisk.features.registry import HISTORY, FeatureFrame, FeatureSet
-from jobrisk.features.schema import HOUR, SIZES
+from jobrisk.features.schema import SIZES
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.models import sampling
 from jobrisk.models.estimators import Boosted
 from jobrisk.models.records import RuntimeCandidate

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Bools, Floats, Ints, combined, uniform
-from jobrisk.features.schema import DAY, HOUR, NEVER
+from jobrisk.features.schema import NEVER
 from jobrisk.features.timeline import Timeline
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.schedule import FEWEST_OUTCOMES, enough_to_fit
 from jobrisk.models.settings import Settings
 

@@ -11,8 +11,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from jobrisk.features.arrays import Bools, Hashes, Ints
-from jobrisk.features.schema import DAY, HOUR
 from jobrisk.features.timeline import place_in_burst
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.settings import Settings
 
 FEWEST_OUTCOMES = 200

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from jobrisk.features.arrays import Floats, combined
 from jobrisk.features.encoding import JobArrays
-from jobrisk.features.schema import DAY
+from jobrisk.features.vocabulary import DAY
 from jobrisk.models.records import LEAST_THRESHOLD
 
 MARGIN_STANDARD_ERRORS = 2.0

@@ -8,8 +8,8 @@ import numpy as np
 
 from jobrisk.features.arrays import Floats, Ints, uniform
 from jobrisk.features.registry import QUEUE, FeatureFrame, FeatureSet
-from jobrisk.features.schema import DAY
 from jobrisk.features.timeline import LOST_AFTER_S, Timeline
+from jobrisk.features.vocabulary import DAY
 from jobrisk.models import sampling
 from jobrisk.models.bmbp import bmbp_bounds
 from jobrisk.models.estimators import Boosted

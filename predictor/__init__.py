@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jobrisk.predictor.auditing.summary import Audit, audit
     from jobrisk.predictor.evaluation.result import Evaluation, evaluate
     from jobrisk.predictor.readers.logs import read_jobs
+    from jobrisk.predictor.scripts.check import check_script
     from jobrisk.predictor.scripts.request import read_request
     from jobrisk.predictor.synthetic.site import synthetic_site
 
@@ -22,6 +23,7 @@ __all__ = [
     "Predictor",
     "Settings",
     "audit",
+    "check_script",
     "evaluate",
     "job_features",
     "read_jobs",
@@ -42,6 +44,7 @@ _HOMES = {
     "Settings": "models.settings",
     "evaluate": "predictor.evaluation.result",
     "read_jobs": "predictor.readers.logs",
+    "check_script": "predictor.scripts.check",
     "read_request": "predictor.scripts.request",
     "synthetic_site": "predictor.synthetic.site",
 }

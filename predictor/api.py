@@ -19,13 +19,16 @@ from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.encoding import encode
 from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.features.registry import HISTORY, MEMORY, QUEUE
-from jobrisk.features.schema import NEVER, complete, iso, timestamps
+from jobrisk.features.schema import AT_SUBMISSION, NEVER, complete, iso, timestamps
 from jobrisk.features.timeline import Timeline, times_at
 from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner, Track
 from jobrisk.models.schedule import Window
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit
+from jobrisk.predictor.diagnosis.answer import Diagnosis
+from jobrisk.predictor.diagnosis.output_file import with_output
+from jobrisk.predictor.output.directives import DIRECTIVES
 from jobrisk.predictor.output.scores import COLUMNS
 from jobrisk.predictor.readers.logs import read_history, read_jobs, read_records, require_jobs
 from jobrisk.predictor.readers.options import Reading
@@ -195,6 +198,7 @@ class Predictor:
         now: str | datetime | None = None,
         only: Sequence[bool] | None = None,
         running: bool = False,
+        edited_at: int | None = None,
         **reading: Unpack[Reading],
     ) -> pd.DataFrame:
         """Predict how the pending jobs will fare, from what was known before `now`.
@@ -205,6 +209,7 @@ class Predictor:
         now : the time of the score. Default: the clock.
         only : for each row, whether to score it. The others count as history.
         running : score the running jobs in place of the pending ones, costliest first. They need a `start`.
+        edited_at : when the jobs' script was last saved, in seconds since 1970.
         reading : as for `read_jobs`.
 
         Returns
@@ -223,6 +228,7 @@ class Predictor:
         def scored(manifest: Manifest) -> pd.DataFrame:
             fit, known = self._fit_serving_at(manifest, as_of), self._known(manifest, given, chosen, as_of)
             requests = Requests.of_table(given[chosen], as_of, running=running)
+            requests = dataclasses.replace(requests, edited_at=edited_at)
             return as_frame(score(fit, known, requests, as_of, Runner()))
 
         scores = self._store.read(scored).set_axis(given.index[chosen])
@@ -271,6 +277,36 @@ class Predictor:
             return scores.sort_values("finish_s", kind="stable", ignore_index=True)
 
         return self._store.read(compared)
+
+    def why(self, job_id: str | int, *, user: str | None = None, read_output: bool = True) -> Diagnosis:
+        """Why a job ended as it did. Slurm is asked about one that the store does not know to have ended.
+
+        Parameters
+        ----------
+        job_id : of a job, a task or an array. Of an array, the first task that failed is explained.
+        user : look only at this user's jobs.
+        read_output : quote the telling line of the job's output file, if it is found and can be read.
+        """
+        # Imported here, so that scoring does not wait for the audit.
+        from jobrisk.predictor.diagnosis import causes, records
+
+        def diagnosed(manifest: Manifest) -> Diagnosis:
+            history, policy = self._store.history(manifest), manifest.settings.policy
+            attempts = records.attempts_of(str(job_id).strip(), user, history, manifest)
+            job = attempts.loc[[causes.chosen(attempts, policy)]]
+            inquiry = causes.Inquiry(job, records.around(attempts, history), policy, DIRECTIVES[manifest.scheduler])
+            return inquiry.diagnosis(self._risk_at_submission(job, manifest))
+
+        diagnosis = self._store.read(diagnosed)
+        return with_output(diagnosis, None) if read_output else diagnosis
+
+    def _risk_at_submission(self, job: pd.DataFrame, manifest: Manifest) -> float | None:
+        """Only if the stored model was serving then. An older one would take as long to fit as `train`."""
+        submit, serving = int(job["submit"].iloc[0].timestamp()), manifest.windows[-1]
+        with suppress(cache.StaleCacheError):
+            if serving.start <= submit and serving.candidates and pd.notna(job["start"].iloc[0]):
+                return float(self.score(job[list(AT_SUBMISSION)], now=str(submit))["p_fail"].iloc[0])
+        return None
 
     def _read(
         self,

@@ -8,8 +8,8 @@ import pandas as pd
 from jobrisk.features import timeline as limits
 from jobrisk.features.encoding import GROUPS
 from jobrisk.features.neighbours import VIEWS
-from jobrisk.features.schema import DAY, HOUR
 from jobrisk.features.task_ranges import task_count
+from jobrisk.features.vocabulary import DAY, HOUR
 
 NAN = math.nan
 SHARED = ("partition", "site")

@@ -5,8 +5,9 @@ import pandas as pd
 
 from jobrisk.features.encoding import encode
 from jobrisk.features.registry import HISTORY
-from jobrisk.features.schema import DAY, NEVER, complete, in_order, timestamps
+from jobrisk.features.schema import NEVER, complete, in_order, timestamps
 from jobrisk.features.timeline import Timeline
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor import synthetic_site
 
 T0 = 1_735_689_600

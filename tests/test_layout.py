@@ -16,7 +16,7 @@ LAYERS = [
     ["predictor.readers", "predictor.explain", "predictor.synthetic"],
     ["predictor.scripts", "predictor.store", "predictor.auditing", "predictor.alerts"],
     ["predictor.scoring", "predictor.slurm"],
-    ["predictor.evaluation"],
+    ["predictor.evaluation", "predictor.diagnosis"],
     ["predictor.api"],
     ["predictor.server"],
     ["predictor.cli"],

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.schema import DAY
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.alerts.alert import Alert
 
 LEDGER = "alerts.sqlite"

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.labels import KINDS
-from jobrisk.features.schema import DAY, iso
+from jobrisk.features.schema import iso
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.auditing.runs import Log
 
 MOST_ROWS = 15

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Bools, Floats
-from jobrisk.features.schema import DAY, iso
+from jobrisk.features.schema import iso
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.auditing.host_lists import expanded
 from jobrisk.predictor.auditing.runs import Log, UnsupportedError, chance_of_so_many
 

@@ -11,7 +11,8 @@ from jobrisk.features.checkpoints import Chains
 from jobrisk.features.clustering import Clusters
 from jobrisk.features.encoding import Encoder
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.schema import HOUR, numbers
+from jobrisk.features.schema import numbers
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor.output.pseudonyms import anonymized
 from jobrisk.predictor.output.wording import clock, counted, glob
 

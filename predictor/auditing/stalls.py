@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.schema import DAY, HOUR, NEVER, iso
+from jobrisk.features.schema import NEVER, iso
 from jobrisk.features.timeline import LOST_AFTER_S
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor.auditing.runs import CAPACITIES, Log
 
 STEP_S = 600

@@ -9,6 +9,7 @@ import click
 from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.features.threads import set_up_process
 from jobrisk.predictor.cli.audit import audit
+from jobrisk.predictor.cli.check import check, check_for_hook
 from jobrisk.predictor.cli.convert import convert
 from jobrisk.predictor.cli.demo import demo
 from jobrisk.predictor.cli.evaluate import evaluate
@@ -16,6 +17,7 @@ from jobrisk.predictor.cli.score import score
 from jobrisk.predictor.cli.serve import hooks, serve
 from jobrisk.predictor.cli.train import train, update
 from jobrisk.predictor.cli.watch import watch
+from jobrisk.predictor.cli.why import why
 from jobrisk.predictor.output.wording import for_terminal
 
 
@@ -61,5 +63,5 @@ def main() -> None:
     """Learn from a scheduler's log how likely each job is to fail."""
 
 
-for _command in (audit, convert, demo, evaluate, hooks, score, serve, train, update, watch):
+for _command in (audit, check, check_for_hook, convert, demo, evaluate, hooks, score, serve, train, update, watch, why):
     main.add_command(_command)

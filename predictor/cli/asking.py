@@ -13,8 +13,6 @@ import click
 
 from jobrisk.features.task_ranges import ranges_in
 from jobrisk.predictor.readers.options import Reading
-from jobrisk.predictor.scripts.directives import read_script
-from jobrisk.predictor.server.client import ask
 from jobrisk.predictor.server.limits import require_few_rows
 
 _log = logging.getLogger(__name__)
@@ -68,11 +66,14 @@ def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
         only = list(map(chosen.wants, given["job_id"], given["user"], given["partition"]))
     else:
         given = read_request(chosen.script, chosen.request)
+    edited_at = int(chosen.script.stat().st_mtime) if chosen.script else None
     now = predictor.moment(chosen.now, timezone)
     if chosen.compare_partitions:
         scores = predictor.compare_partitions(given, now=str(now), only=only, timezone=timezone)
     else:
-        scores = predictor.score(given, now=str(now), only=only, running=chosen.running, timezone=timezone)
+        scores = predictor.score(
+            given, now=str(now), only=only, running=chosen.running, edited_at=edited_at, timezone=timezone
+        )
         given = given.loc[scores.index]
     about = given.filter(
         ["array_id", "user", "name", "partition", *["workdir", "output", "error", "directives"] * bool(chosen.script)]
@@ -90,7 +91,7 @@ def ask_server(socket: Path, chosen: ScoreOptions) -> dict[str, Any]:
 
         whose, state = chosen.request.get("user", os.geteuid()), "RUNNING" if chosen.running else "PENDING"
         rows = squeue(f"--states={state}", *[f"--user={whose}"] * (whose != 0)) if chosen.slurm else None
-        answer = _ask(socket, route, rows)
+        answer = put(socket, route, rows)
         pairs = zip(answer["jobs"], answer["scores"], strict=True)
         wanted = [chosen.wants(score["job_id"], job["user"], job["partition"]) for job, score in pairs]
         return answer | {name: list(compress(answer[name], wanted)) for name in ("jobs", "scores")}
@@ -98,24 +99,30 @@ def ask_server(socket: Path, chosen: ScoreOptions) -> dict[str, Any]:
         # The file is read here, as for a store, so that it may have any form and gets the same messages.
         from jobrisk.predictor.output.tables import records
         from jobrisk.predictor.readers.logs import read_jobs
+        from jobrisk.predictor.server.client import ask
 
         timezone = chosen.reading["timezone"] or ask(socket, "/health")["timezone"]
         given = read_jobs(chosen.file, history=False, **chosen.reading | {"timezone": timezone})
         require_few_rows(len(given))
-        return _ask(socket, route, [list(given.columns), *(list(job.values()) for job in records(given))])
+        return put(socket, route, [list(given.columns), *(list(job.values()) for job in records(given))])
     body: dict[str, Any] = {"options": chosen.request, "cwd": str(Path.cwd())}
     if chosen.script:
+        from jobrisk.predictor.scripts.directives import read_script
+
         # Only directives leave this process. Of a command, it matters only that it is there.
         lines = [
-            line if line.startswith(("#SBATCH", "#SLURM", "#PBS", "#BSUB")) else line.lstrip()[:1]
-            for _, line in read_script(chosen.script)
+            line if line.startswith(("#SBATCH", "#SLURM", "#PBS", "#BSUB", "#$")) else line.lstrip()[:1]
+            for line in read_script(chosen.script)
         ]
         environment = {name: value for name, value in os.environ.items() if name.startswith("SBATCH_")}
         body |= {"script_name": chosen.script.name, "script": "\n".join(lines), "environment": environment}
-    return _ask(socket, "/score", body | {"compare_partitions": chosen.compare_partitions})
+        body["edited_at"] = int(chosen.script.stat().st_mtime)
+    return put(socket, "/score", body | {"compare_partitions": chosen.compare_partitions})
 
 
-def _ask(socket: Path, route: str, body: object) -> dict[str, Any]:
+def put(socket: Path, route: str, body: object) -> dict[str, Any]:
+    from jobrisk.predictor.server.client import ask
+
     answer = ask(socket, route, json.dumps(body, separators=(",", ":")).encode())
     for note in answer["notes"]:
         _log.warning(note)

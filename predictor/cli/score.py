@@ -9,9 +9,9 @@ import click
 
 from jobrisk.predictor.cli import options
 from jobrisk.predictor.cli.asking import ScoreOptions, ask_server, ask_store
+from jobrisk.predictor.cli.check import laid_out
 from jobrisk.predictor.output.scores import show
 from jobrisk.predictor.readers.options import Reading
-from jobrisk.predictor.scripts.directories import directory_problems
 
 TOO_RISKY = 3
 _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
@@ -26,7 +26,9 @@ _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
 @click.option(
     "--job", "ids", metavar="ID", multiple=True, help="Of Slurm's jobs or the store's: only this job or array."
 )
-@click.option("--script", metavar="FILE", type=Path, help="An sbatch or qsub script. The options below override it.")
+@click.option(
+    "--script", metavar="FILE", type=Path, help="A job script, which is checked too. The options below override it."
+)
 @click.option("--user", help="[default: you]")
 @click.option("--name", help="The job's name.")
 @click.option("--workdir", metavar="DIR")
@@ -51,20 +53,32 @@ def score(model: Path | None, socket: Path | None, fail_above: float | None, out
     from --slurm, or one job comes from --script and the options.
     """
     chosen = _options(**given)
-    if model and not socket:
-        answer = ask_store(model, chosen)
-    elif socket and not model:
-        answer = ask_server(socket, chosen)
-    else:
+    if (model is None) == (socket is None):
         raise click.UsageError("give either --model DIR or --socket PATH")
+    errors = _show_errors(chosen.script, chosen, as_text=output_format == "table") if chosen.script else 0
+    answer = ask_store(model, chosen) if model else ask_server(Path(str(socket)), chosen)
     if chosen.script:
+        from jobrisk.predictor.scripts.directories import directory_problems
+
         problems = directory_problems(answer["jobs"][0], own_job=answer["jobs"][0]["user"] == getpass.getuser())
         for each in answer["scores"]:
-            each["advice"] = problems + each["advice"]
+            each["advice"] = [problem.text for problem in problems] + each["advice"]
+        for job in answer["jobs"]:
+            job["script_errors"] = errors
     answer |= {"submitted": chosen.slurm or chosen.running or chosen.file is not None, "running": chosen.running}
     show(answer, output_format, compared=chosen.compare_partitions)
-    if fail_above is not None and any(each["p_fail"] > fail_above for each in answer["scores"]):
+    if fail_above is not None and (errors or any(each["p_fail"] > fail_above for each in answer["scores"])):
         sys.exit(TOO_RISKY)
+
+
+def _show_errors(script: Path, chosen: ScoreOptions, *, as_text: bool) -> int:
+    """Returns how many there are. What another user's files and programs are cannot be told from here."""
+    from jobrisk.predictor.scripts.check import check_script
+
+    portable = chosen.request.get("user", getpass.getuser()) != getpass.getuser()
+    checked = check_script(script, portable=portable, options=chosen.request)
+    click.echo(laid_out(script, checked, checked.errors), nl=False, err=not as_text)
+    return len(checked.errors)
 
 
 def _options(

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.schema import HOUR, iso
+from jobrisk.features.schema import iso
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor.evaluation.result import Evaluation
 from jobrisk.predictor.evaluation.tables import MODEL
 from jobrisk.predictor.output.document import Block, Chart, Document, Table, title_of

@@ -10,8 +10,9 @@ from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.encoding import JobArrays
 from jobrisk.features.errors import ArgumentError
 from jobrisk.features.labels import KINDS
-from jobrisk.features.schema import DAY, HOUR, NEVER
+from jobrisk.features.schema import NEVER
 from jobrisk.features.timeline import LOST_AFTER_S
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.running import in_time_for_an_alert
 from jobrisk.predictor.evaluation.metrics import ranking, reliability
 from jobrisk.predictor.evaluation.replay import Replay

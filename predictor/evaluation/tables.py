@@ -13,7 +13,8 @@ from jobrisk.features.encoding import JobArrays
 from jobrisk.features.labels import KINDS
 from jobrisk.features.query import Feature
 from jobrisk.features.registry import TOPICS, FeatureFrame, FeatureSet
-from jobrisk.features.schema import DAY, HOUR, NEVER, iso
+from jobrisk.features.schema import NEVER, iso
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.bmbp import bmbp_bounds
 from jobrisk.models.runner import Runner
 from jobrisk.models.runtime import RIVALS, accuracy

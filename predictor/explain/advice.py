@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jobrisk.features.arrays import Bools, Floats, Ints
-from jobrisk.features.schema import EARLIER_RUN
+from jobrisk.features.vocabulary import EARLIER_RUN
 from jobrisk.models.target import Predictions
 from jobrisk.predictor.explain.evidence import FEW_JOBS, LOW_RISK, Evidence
 from jobrisk.predictor.explain.limits import LIKELY_TO_FAIL, Allowed, needs_more_time

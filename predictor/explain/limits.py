@@ -7,7 +7,7 @@ import numpy as np
 
 from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.registry import HISTORY, MEMORY, FeatureFrame, FeatureSet
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.target import Predictions
 
 RAISE_TIME_FROM = 0.45

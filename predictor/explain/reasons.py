@@ -8,7 +8,7 @@ import numpy as np
 from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.labels import KINDS
 from jobrisk.features.registry import FeatureFrame
-from jobrisk.features.schema import HOUR
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor.explain.evidence import FEW_JOBS, LOW_RISK, NOT_GIVEN, RECENT_JOBS, Evidence
 from jobrisk.predictor.output.wording import clock, counted, glob, memory, span
 

@@ -37,6 +37,7 @@ COLUMNS: dict[str, Any] = {
     **dict.fromkeys(["remaining_s", "advised_time_limit_s", "advised_mem_mb", "mem_bound_mb", "elapsed_s"], "Int64"),
     "checkpointing": "bool",
     "warning": "bool",
+    "edited": "bool",
 }
 """The columns of a score, in order, with their types in a data frame. Those without one are times."""
 TIMES = {name for name, dtype in COLUMNS.items() if dtype is None}
@@ -155,7 +156,7 @@ def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> str
     ]
     lines = {
         "Job": [", ".join(filter(None, about))],
-        "Risk": [percent(score["p_fail"]) + split],
+        "Risk": [_risk(score, percent(score["p_fail"]) + split)],
         "Why": score["reasons"],
         "Advice": score["advice"],
         **_time_lines(score, wait_level),
@@ -163,6 +164,12 @@ def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> str
     return "\n".join(
         f"{'' if at else f'{label}:':9}{for_terminal(text)}" for label in lines for at, text in enumerate(lines[label])
     )
+
+
+def _risk(score: Mapping[str, Any], by_history: str) -> str:
+    if score.get("script_errors"):
+        return f"high, because of the error{'s' * (score['script_errors'] > 1)} above, which history cannot see"
+    return f"unknown since the edit; before it, {by_history}" if score["edited"] else by_history
 
 
 def _time_lines(score: Mapping[str, Any], wait_level: float) -> dict[str, list[str]]:

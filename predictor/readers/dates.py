@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import date
 from functools import lru_cache
 
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor.readers.options import DateOrder
 
 TIME_OF_DAY = (

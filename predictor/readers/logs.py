@@ -13,7 +13,7 @@ import pyarrow.parquet
 from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_and_empty, row_keys
-from jobrisk.features.schema import DTYPES, HALF_WRITTEN, OF_A_REQUEST, SCHEDULER, SIZES, complete, numbers
+from jobrisk.features.schema import DIRECTIVES, DTYPES, HALF_WRITTEN, SCHEDULER, SIZES, complete, numbers
 from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import formats
 from jobrisk.predictor.readers.options import Reading
@@ -48,7 +48,7 @@ def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -
     run.given.discard("start_unknown")
     run.given.update(["start_unknown"] if (jobs["start_unknown"] & jobs["end"].notna()).any() else [])
     run.report(kept=len(jobs))
-    return jobs[[name for name in (*DTYPES, *OF_A_REQUEST) if name in run.given]]
+    return jobs[[name for name in (*DTYPES, DIRECTIVES) if name in run.given]]
 
 
 def read_records(
@@ -171,7 +171,7 @@ class _Run:
 def _in_job_table(column: str) -> str:
     """The readers' other columns, such as a TRES list, all become sizes. Any one of those stands for them all."""
     column = "peak_mem_mb" if column in USAGE else column
-    return column if column in (*DTYPES, "", *OF_A_REQUEST) else SIZES[0]
+    return column if column in (*DTYPES, "", DIRECTIVES) else SIZES[0]
 
 
 def _one_ahead(batches: Iterator[RawLog]) -> Iterator[RawLog]:

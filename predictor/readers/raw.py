@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from jobrisk.features.arrays import Floats
-from jobrisk.features.schema import EARLIER_RUN, REQUIRED
+from jobrisk.features.schema import REQUIRED
+from jobrisk.predictor.readers.rows import NOTE, Row
 
-Row: TypeAlias = dict[str, str | None]
 Record = TypeVar("Record")
-NOTE = "note"
-"""A row's key for a sentence about what was assumed in reading it."""
 _BATCH_ROWS = 30_000
 
 
@@ -112,26 +110,3 @@ def each_number(column: "pd.Series[Any]", parse: Callable[[str], Any]) -> Floats
 
     codes, distinct = pd.factorize(column)
     return np.array([*map(number, distinct), np.nan])[codes]
-
-
-def task_id(job: str, task: object) -> Row:
-    """An array's tasks are named as in Slurm, whatever the scheduler."""
-    return {"job_id": job if task is None else f"{job}_{task}", "array_id": None if task is None else job}
-
-
-def as_earlier_run(row: Row) -> Row:
-    """Outside Slurm, a rerun keeps its submission time, so the run before it is marked. Merging adds its start."""
-    return row | {"job_id": f"{row['job_id']}{EARLIER_RUN}"}
-
-
-UNRECORDED = "UNRECORDED"
-"""The state of a job that ended in a way that its record does not tell. It carries no label."""
-
-
-def by_code(**codes: Iterable[int]) -> dict[int, str]:
-    return {code: state for state, numbers in codes.items() for code in numbers}
-
-
-def unknown_code(kind: str, code: int) -> Row:
-    """A newer version's code need not be a failure."""
-    return {"state": UNRECORDED, NOTE: f"{kind} {code} is not one that jobrisk knows, so its jobs get no label."}

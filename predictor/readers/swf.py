@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.predictor.readers.raw import UNRECORDED, RawLog
+from jobrisk.predictor.readers.raw import RawLog
+from jobrisk.predictor.readers.rows import UNRECORDED
 from jobrisk.predictor.readers.text import Text, valid_utf8
 
 _FIELDS = (

@@ -13,7 +13,8 @@ import tzlocal
 
 from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.schema import DAY, HOUR, NEVER, numbers, seconds
+from jobrisk.features.schema import NEVER, numbers, seconds
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor.readers import dates
 from jobrisk.predictor.readers.options import DateOrder
 from jobrisk.predictor.readers.values import UNKNOWN

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 
 from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.labels import FINAL_STATES, LabelPolicy
-from jobrisk.features.schema import DTYPES, HOUR, NEVER, OF_A_REQUEST, REQUIRED, complete, numbers, seconds, timestamps
+from jobrisk.features.labels import LabelPolicy
+from jobrisk.features.schema import DIRECTIVES, DTYPES, NEVER, REQUIRED, complete, numbers, seconds, timestamps
+from jobrisk.features.vocabulary import FINAL_STATES, HOUR
 from jobrisk.predictor.readers import times, values
 from jobrisk.predictor.readers.raw import RawLog, Rejection
 from jobrisk.predictor.readers.tables import limits, loose_names
@@ -75,8 +76,9 @@ def validate(
         for name in _TIMES:
             moments = seconds(jobs[name])
             check.reject((moments > time.time() + MOST_AHEAD_S) & (moments < NEVER), name, ahead)
-    else:
-        jobs = jobs.assign(**{name: check.columns[name].astype("str") for name in OF_A_REQUEST if name in raw.columns})
+        jobs["reason"] = jobs["reason"].where(ended & jobs["start"].isna() & (jobs["reason"] != "None"))
+    elif DIRECTIVES in raw.columns:
+        jobs[DIRECTIVES] = check.columns[DIRECTIVES].astype("str")
     raw.notes += _unknown_states(jobs["state"][check.kept])
     jobs = jobs.set_axis(raw.columns.index)
     return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]

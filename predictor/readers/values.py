@@ -6,8 +6,7 @@ Each parser takes one non-empty value, gives None for "unknown", and raises Valu
 import math
 import re
 
-from jobrisk.features.labels import FINAL_STATES
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, FINAL_STATES, HOUR
 
 UNKNOWN = ("", "unknown", "none", "n/a", "na", "nan", "nat", "null", "(null)", "\\n", "-")
 _NO_LIMIT = ("unlimited", "infinite", "infinity", "partition_limit", "invalid", "not_set")

@@ -10,7 +10,8 @@ import pyarrow as pa
 from rapidfuzz import fuzz, process
 
 from jobrisk.features.arrays import Floats
-from jobrisk.features.schema import DAY, SIZES, seconds
+from jobrisk.features.schema import SIZES, seconds
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.explain.limits import Allowed
 from jobrisk.predictor.output.directives import Directives
 from jobrisk.predictor.store.history import History

@@ -16,8 +16,8 @@ import pyarrow as pa
 from jobrisk.features import clustering
 from jobrisk.features.arrays import Bools, Distinct, Hashes, Ints, combined, hashed, places_in, scrambled
 from jobrisk.features.encoding import as_requests
-from jobrisk.features.labels import FINAL_STATES
 from jobrisk.features.schema import NEVER, SIZES, complete, seconds
+from jobrisk.features.vocabulary import FINAL_STATES
 from jobrisk.predictor.explain.evidence import NOT_GIVEN
 from jobrisk.predictor.readers.validation import UNDER_WAY
 from jobrisk.predictor.scoring.partitions import STUCK
@@ -63,6 +63,8 @@ class Requests:
     """In whose words to advise on each job, where its script shows that."""
     starts: Ints | None = None
     """When each began, if these jobs are running."""
+    edited_at: int | None = None
+    """When the jobs' script was last saved, if it can be seen."""
 
     @classmethod
     def of_table(cls, given: pd.DataFrame, now: int, *, running: bool = False) -> "Requests":
@@ -83,12 +85,14 @@ class Requests:
         )
 
     @classmethod
-    def of_new_jobs(cls, jobs: Sequence[Mapping[str, Any]], now: int) -> "Requests":
+    def of_new_jobs(cls, jobs: Sequence[Mapping[str, Any]], now: int, edited_at: int | None = None) -> "Requests":
         """The same for jobs from a script or options, without the cost of a data frame."""
         rows = [{**job, "job_id": job.get("job_id") or str(at), "submit": now} for at, job in enumerate(jobs, 1)]
         schema = pa.schema(field for field in _SCHEMA if field.name not in IMPUTED or field.name in jobs[0])
         holds = [_hold_in(job.get("reason")) for job in jobs]
-        return cls(pa.Table.from_pylist(rows, schema), holds, [job.get("directives") for job in jobs])
+        return cls(
+            pa.Table.from_pylist(rows, schema), holds, [job.get("directives") for job in jobs], edited_at=edited_at
+        )
 
 
 def _hold_in(reason: object) -> str:

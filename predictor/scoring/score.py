@@ -14,10 +14,12 @@ from jobrisk.features.arrays import Floats, Ints, combined, hashed
 from jobrisk.features.encoding import JobArrays
 from jobrisk.features.query import AsOfQuery
 from jobrisk.features.registry import HISTORY, RUNNING, in_turns
-from jobrisk.features.schema import HOUR, iso, timestamps
+from jobrisk.features.schema import iso, timestamps
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.models.runner import Runner
 from jobrisk.models.target import Fit, Predictions
 from jobrisk.predictor.explain.advice import Case, advice
+from jobrisk.predictor.explain.edits import after_an_edit, edited_since_failure
 from jobrisk.predictor.explain.evidence import Evidence
 from jobrisk.predictor.explain.limits import Allowed, advised_limits
 from jobrisk.predictor.explain.reasons import is_grounded, reasons
@@ -79,7 +81,10 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
             why = reasons(evidence, predicted["p_fail"], fit.models["failure"], frames[HISTORY])
             what = advice(Case(evidence, predicted, allowed, array_tasks[places], [directives[at] for at in places]))
             risky = fit.record.alarms(predicted["p_fail"], frames[HISTORY].amount("application.failures_in_a_row"))
-        predicted["warning"] = risky & ~predicted["checkpointing"] & [is_grounded(each) for each in why]
+        predicted["edited"] = edited = edited_since_failure(evidence, predicted, requests.edited_at)
+        for job in np.flatnonzero(edited):
+            why[job], what[job] = after_an_edit(why[job], what[job])
+        predicted["warning"] = risky & ~edited & ~predicted["checkpointing"] & [is_grounded(each) for each in why]
         return predicted | {"reasons": np.fromiter(why, object), "advice": np.fromiter(what, object)}
 
     def score_batch(batch: Batch) -> list[tuple[Ints, Scores]]:

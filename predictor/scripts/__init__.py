@@ -1,1 +1,1 @@
-"""Job scripts and sbatch's options. `request.read_request` turns them into a job to score."""
+"""Job scripts. `check.check_script` finds their mistakes, and `request.read_request` turns one into a job to score."""

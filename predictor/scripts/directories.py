@@ -6,6 +6,7 @@ import stat
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,34 +14,45 @@ from typing import Any
 _CREATES_DIRECTORIES = (23, 2)
 
 
-def directory_problems(request: Mapping[Any, object], *, own_job: bool) -> list[str]:
+@dataclass(frozen=True)
+class Problem:
+    option: str
+    folder: Path
+    text: str
+    fatal: bool
+    """Whether the job is sure to suffer, if the compute nodes see the folder as this machine does."""
+
+
+def directory_problems(request: Mapping[Any, object], *, own_job: bool) -> list[Problem]:
     """`request` is a row from `read_request`. What another user may write cannot be told from here."""
     workdir = Path(str(request["workdir"]))
     if _is_missing(workdir):
-        return [f"the working directory {_missing(workdir)}"]
-    found = {workdir: f"the working directory {workdir} is not writable"} if own_job and _is_locked(workdir) else {}
-    version = cache(slurm_version)
+        return [Problem("chdir", workdir, f"the working directory {_missing(workdir)}", fatal=True)]
+    found, version = {}, cache(slurm_version)
+    if own_job and _is_locked(workdir):
+        found[workdir] = Problem("chdir", workdir, f"the working directory {workdir} is not writable", fatal=False)
     for stream in ("output", "error"):
         if isinstance(pattern := request.get(stream), str) and pattern.lower() != "none":
             file = workdir / re.sub("%[xu]", lambda mark: str(request["name" if mark[0] == "%x" else "user"]), pattern)
             file = file / "any" if pattern.endswith("/") else file
-            folder, problem = _folder_of(file), None
-            if _is_missing(folder):
-                problem = (
-                    _missing(folder)
-                    if request.get("directives") == "pbs"
-                    else _left_to_slurm(folder, version(), own_job)
+            folder, problem, fatal = _folder_of(file), None, False
+            if _is_missing(folder) and str(request.get("directives", "slurm")).startswith("slurm"):
+                problem = _left_to_slurm(folder, version(), own_job)
+                fatal = (version() or _CREATES_DIRECTORIES) < _CREATES_DIRECTORIES or "cannot be created" in (
+                    problem or ""
                 )
+            elif _is_missing(folder):
+                problem = _missing(folder)
             elif own_job and _is_locked(folder) and not os.access(file, os.W_OK):
                 problem = f"{folder} is not writable"
             if problem:
-                found.setdefault(folder, f"the {stream} directory {problem}")
+                found.setdefault(folder, Problem(stream, folder, f"the {stream} directory {problem}", fatal))
     return list(found.values())
 
 
 def _folder_of(file: Path) -> Path:
     """A folder named after a task or node may be there under any of its names. One named after the job cannot be."""
-    return next(folder for folder in file.parents if not re.search(r"%\d*[^\dAJj]", str(folder)))
+    return next((folder for folder in file.parents if not re.search(r"%\d*[^\dAJj]", str(folder))), file)
 
 
 def _left_to_slurm(folder: Path, version: tuple[int, int] | None, own_job: bool) -> str | None:
@@ -76,7 +88,7 @@ def _is_missing(folder: Path) -> bool:
 
 
 def _is_locked(folder: Path) -> bool:
-    return not os.access(folder, os.W_OK | os.X_OK)
+    return "\0" not in str(folder) and not os.access(folder, os.W_OK | os.X_OK)
 
 
 TIMEOUT_S = 2

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,8 @@ from jobrisk.predictor.readers.sources import is_packed
 from jobrisk.predictor.scoring.known_jobs import WarmJobs
 from jobrisk.predictor.scoring.requests import Requests, is_pending, numbered
 from jobrisk.predictor.scoring.score import as_records, score
-from jobrisk.predictor.scripts.request import Submission
+from jobrisk.predictor.scripts.request import jobs_to_score
+from jobrisk.predictor.scripts.submission import Submission
 from jobrisk.predictor.server import limits
 from jobrisk.predictor.server.client import WRONG_USAGE
 from jobrisk.predictor.server.limits import (
@@ -65,9 +67,10 @@ class _Warm:
         # So that the first caller finds the site's indexes built.
         self.score([{"user": ""}], now)
 
-    def score(self, jobs: list[dict[str, Any]], now: int) -> list[dict[str, Any]]:
+    def score(self, jobs: list[dict[str, Any]], now: int, edited_at: object = None) -> list[dict[str, Any]]:
         """For the components of one user's new job."""
-        return as_records(score(self._fit, self._known, Requests.of_new_jobs(jobs, now), now, _ONE_THREAD))
+        requests = Requests.of_new_jobs(jobs, now, int(str(edited_at)) if edited_at else None)
+        return as_records(score(self._fit, self._known, requests, now, _ONE_THREAD))
 
     def ages(self, now: int) -> tuple[int, int]:
         return self.manifest.model_age(now), max(now - self._newest_event, 0)
@@ -100,7 +103,7 @@ class Service:
         app = web.Application(client_max_size=MOST_LISTING_BYTES, middlewares=[_errors_as_text])
         app.router.add_get("/health", self._health)
         routes = {"score": self._score, "listing": self._listing, "queue": self._queue, "warn": self._warn}
-        routes["running"] = self._running
+        routes |= {"running": self._running, "why": self._why}
         for route, handler in routes.items():
             app.router.add_post(f"/{route}", handler)
         return app
@@ -117,7 +120,7 @@ class Service:
     async def _score(self, request: web.Request) -> web.Response:
         caller = await self._admit(request, MOST_REQUEST_BYTES)
         body = await request.json()
-        jobs = Submission.from_json(body | {"options": {"user": caller.name} | body.get("options", {})}).jobs()
+        jobs = jobs_to_score(Submission.from_json(body | {"options": {"user": caller.name} | body.get("options", {})}))
         caller.require_self(jobs[0]["user"])
         if body.get("compare_partitions"):
             self._charge(caller, SLOW_REQUEST_COST)
@@ -126,7 +129,10 @@ class Service:
             answer = await self._slowly(caller, lambda: {"scores": records(self._predictor.compare_partitions(job))})
         else:
             self._charge(caller, len(jobs) - 1)
-            answer = {"scores": self._warm.score(jobs, int(time.time())), "notes": self._warm.notes}
+            answer = {
+                "scores": self._warm.score(jobs, int(time.time()), body.get("edited_at")),
+                "notes": self._warm.notes,
+            }
         return web.json_response({"jobs": jobs, **answer, **self._about()})
 
     async def _queue(self, request: web.Request) -> web.Response:
@@ -147,6 +153,15 @@ class Service:
             return self._own_jobs(caller, stored[caller.owns(stored["user"])], running=True)
 
         return web.json_response(await self._slowly(caller, scored))
+
+    async def _why(self, request: web.Request) -> web.Response:
+        caller = await self._admit(request, MOST_REQUEST_BYTES, SLOW_REQUEST_COST)
+        job_id, user = str((await request.json())["job_id"]), None if caller.trusted else caller.name
+
+        def diagnosed() -> dict[str, Any]:
+            return {"diagnosis": asdict(self._predictor.why(job_id, user=user, read_output=False))}
+
+        return web.json_response(await self._slowly(caller, diagnosed))
 
     async def _listing(self, request: web.Request) -> web.Response:
         caller = await self._admit(request, MOST_LISTING_BYTES, SLOW_REQUEST_COST)
@@ -181,7 +196,7 @@ class Service:
         form = {name: str(value) for name, value in (await request.post()).items()}
 
         def scored(submission: Submission) -> dict[str, Any]:
-            return self._warm.score(submission.jobs()[:1], int(time.time()))[0] | {
+            return self._warm.score(jobs_to_score(submission)[:1], int(time.time()), form.get("edited_at"))[0] | {
                 "thin_history": bool(self._warm.notes)
             }
 

@@ -10,14 +10,12 @@ from pathlib import PurePath
 from typing import Any
 
 from jobrisk.predictor.explain.reasons import is_grounded
-from jobrisk.predictor.output.wording import for_terminal, percent
+from jobrisk.predictor.output.hook import framed
+from jobrisk.predictor.output.wording import percent
 from jobrisk.predictor.scripts import sbatch
-from jobrisk.predictor.scripts.request import Submission
+from jobrisk.predictor.scripts.submission import Submission
 from jobrisk.predictor.server.limits import CoolDown
 
-HEADER = "jobrisk-warning-1"
-"""The hook prints nothing that does not begin with this line."""
-_LONGEST_LINE = 400
 _FAILS_AT_START = "Slurm before 23.02 fails such a job, unless you create the directory before it starts."
 
 
@@ -49,7 +47,7 @@ class Warner:
         if _is_waiting(connection):
             for cool_down, about, _ in warnings:
                 cool_down.begin(uid, about, clock)
-        return answer([line for _, _, lines in warnings for line in lines])
+        return framed([line for _, _, lines in warnings for line in lines])
 
 
 def _series_of(job: Submission) -> str:
@@ -61,7 +59,11 @@ def _warns(score: Mapping[str, Any], threshold: str | None) -> bool:
     """A site may set a threshold of its own in the hook."""
     if threshold is None:
         return bool(score["warning"])
-    return bool(score["p_fail"] >= float(threshold) and is_grounded(score["reasons"]) and not score["checkpointing"])
+    return bool(
+        score["p_fail"] >= float(threshold)
+        and is_grounded(score["reasons"])
+        and not (score["checkpointing"] or score["edited"])
+    )
 
 
 def _is_waiting(connection: BaseTransport | None) -> bool:
@@ -87,7 +89,3 @@ def risk_lines(score: Mapping[str, Any]) -> list[str]:
     return lines + [
         f"{label}: {score[name][0]}" for label, name in (("why", "reasons"), ("advice", "advice")) if score[name]
     ]
-
-
-def answer(lines: list[str]) -> str:
-    return "".join(f"{line}\n" for line in (HEADER, *(for_terminal(line)[:_LONGEST_LINE] for line in lines), HEADER))

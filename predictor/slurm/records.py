@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.schema import DAY, HOUR, NEVER, iso, seconds
+from jobrisk.features.schema import NEVER, iso, seconds
 from jobrisk.features.timeline import LOST_AFTER_S
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.runner import Runner
 from jobrisk.predictor.readers.logs import read_jobs, read_records
 from jobrisk.predictor.slurm import commands
@@ -143,6 +144,11 @@ class _Accounting:
         ids = sorted({job for job, _ in stored - told})
         for first in range(0, len(ids), _IDS_AT_ONCE):
             self.frames.append(_frame(commands.sacct(f"--jobs={','.join(ids[first : first + _IDS_AT_ONCE])}")))
+
+
+def one_job(job_id: str) -> pd.DataFrame:
+    """Every attempt that the accounting has of a job, or of an array's tasks."""
+    return read_records(_frame(commands.sacct(f"--jobs={job_id}")), refuse_bad=False, timezone="UTC")
 
 
 def listed(rows: commands.Rows) -> pd.DataFrame:

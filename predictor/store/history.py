@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from jobrisk.features.arrays import Hashes, Ints, combined, hashed
 from jobrisk.features.attempts import MINUTE, ShiftedTimesError, shifted_copies
 from jobrisk.features.merging import merge_records, news, row_keys
-from jobrisk.features.schema import DAY, HALF_WRITTEN, HOUR, NEVER, TIMES, complete, in_order, job_ids, seconds
+from jobrisk.features.schema import HALF_WRITTEN, NEVER, TIMES, complete, in_order, job_ids, seconds
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor.store import files
 
 PART_JOBS = 100_000

@@ -8,11 +8,12 @@ import pandas as pd
 from jobrisk.features import timeline as limits
 from jobrisk.features.arrays import Ints
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.schema import DAY, DTYPES, NEVER, complete, in_order, numbers, seconds
+from jobrisk.features.schema import DTYPES, NEVER, complete, in_order, numbers, seconds
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.store import files
 from jobrisk.predictor.store.history import History, Part, last_events
 
-_FOR_FEATURES = [name for name in DTYPES if name not in ("qos", "command", "node_list")]
+_FOR_FEATURES = [name for name in DTYPES if name not in ("qos", "command", "node_list", "reason")]
 
 
 def jobs_in_sight(

@@ -14,8 +14,9 @@ from jobrisk.features.arrays import hashed
 from jobrisk.features.attempts import ShiftedTimesError
 from jobrisk.features.clustering import Clusters
 from jobrisk.features.encoding import CLUSTERED_COLUMNS, Encoder, JobArrays
-from jobrisk.features.schema import DAY, HOUR, NEVER, SCHEDULER, complete, in_order
+from jobrisk.features.schema import NEVER, SCHEDULER, complete, in_order
 from jobrisk.features.timeline import Timeline
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models import sampling
 from jobrisk.models.runner import Runner
 from jobrisk.models.schedule import Outcomes, Window, on_record, windows_after, windows_from_scratch

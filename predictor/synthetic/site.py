@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.schema import DAY, HOUR, complete, timestamps
+from jobrisk.features.schema import complete, timestamps
+from jobrisk.features.vocabulary import DAY, HOUR
 
 _EPOCH = 1_735_689_600  # 2025-01-01
 _FAMILIES = ("relax", "md_prod", "align", "train", "mesh", "scf", "assemble", "render", "sweep", "forecast")

@@ -5,7 +5,8 @@ import pytest
 
 from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.merging import merge_records
-from jobrisk.features.schema import DAY, HOUR, TIMES, identities
+from jobrisk.features.schema import TIMES, identities
+from jobrisk.features.vocabulary import DAY, HOUR
 from sites import T0, table
 
 

@@ -5,7 +5,7 @@ import pytest
 import oracle
 from jobrisk.features.checkpoints import Chains
 from jobrisk.features.encoding import encode
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, HOUR
 from sites import features_of, ordered, table, timeline_of
 
 LIMIT = 24 * HOUR

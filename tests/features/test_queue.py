@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jobrisk.features.registry import QUEUE
-from jobrisk.features.schema import DAY
+from jobrisk.features.vocabulary import DAY
 from sites import T0, features_of, table, timeline_of
 
 

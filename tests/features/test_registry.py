@@ -9,7 +9,8 @@ import oracle
 from jobrisk.features import registry
 from jobrisk.features import timeline as limits
 from jobrisk.features.registry import HISTORY, MEMORY, QUEUE, RUNNING
-from jobrisk.features.schema import DAY, NEVER, as_of
+from jobrisk.features.schema import NEVER, as_of
+from jobrisk.features.vocabulary import DAY
 from sites import T0, features_of, messy_site, ordered, table, timeline_of
 
 EVERY_SET = pytest.mark.parametrize(

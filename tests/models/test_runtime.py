@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from jobrisk.features.registry import HISTORY
-from jobrisk.features.schema import HOUR
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.models.runtime import LastTwo, Pooled, Prep
 from jobrisk.predictor import Predictor, Settings, evaluate
 from jobrisk.predictor.store import cache

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.schedule import Outcomes, on_record, windows_after, windows_from_scratch
 from jobrisk.predictor import JobriskError, Settings
 from sites import T0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jobrisk.features.schema import DAY
+from jobrisk.features.vocabulary import DAY
 from jobrisk.models import sampling
 from jobrisk.models.sampling import Sample, split_point
 from jobrisk.models.selection import Calibration, HeldOut, alarm_threshold

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.stats import CensoredData, ecdf
 
-from jobrisk.features.schema import HOUR
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.models.bmbp import WaitHistory, bmbp_bounds, rank
 from jobrisk.models.wait import correction
 from jobrisk.predictor import JobriskError, Predictor, Settings, evaluate

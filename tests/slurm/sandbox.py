@@ -42,6 +42,10 @@ class Sandbox:
     def jobrisk(self, *arguments):
         return self.run("root", JOBRISK, *arguments, "--model", self.model).stdout
 
+    def version(self):
+        year, month = re.findall(r"\d+", self.run("root", "sinfo", "--version").stdout)[:2]
+        return int(year), int(month)
+
     def states(self):
         lines = self.run("root", "sacct", "-aXnP", "-S", "now-1days", "-o", "JobID,State").stdout.splitlines()
         return {job: state.split()[0] for job, state in (line.split("|") for line in lines)}
@@ -119,6 +123,7 @@ def sandbox(deadline_s=3):
         for when in ("prolog.d", "epilog.d"):
             shutil.copy(folder / "hooks" / "jobrisk-node-check.sh", etc / when)
         hook = (folder / "hooks" / "cli_filter.lua").read_text().replace("/run/jobrisk/socket", str(box.socket))
+        hook = hook.replace("/opt/jobrisk/bin/jobrisk", str(JOBRISK))
         box.hook = re.sub(r"deadline_s = [\d.]+", f"deadline_s = {deadline_s}", hook) if deadline_s else hook
         (etc / "cli_filter.lua").write_text(box.hook)
         box.configure("SchedulerParameters=", "SchedulerParameters=nohold_on_prolog_fail,")

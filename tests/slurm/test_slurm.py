@@ -108,7 +108,7 @@ def test_only_a_job_that_is_submitted_aloud_is_warned_about_or_begins_the_cool_d
     assert "jobrisk" not in served.run("alice", "srun", "-J", "secret_relax", "true").stderr
     done = risky(served, "-H", "-o", "gone/out")
     assert warnings(done) == 1
-    assert ("output directory" in done.stderr) == (version(served) < (23, 2))
+    assert ("output directory" in done.stderr) == (served.version() < (23, 2))
     assert re.fullmatch(r"Submitted batch job \d+\n", done.stdout)
 
 
@@ -144,7 +144,7 @@ def test_a_sites_own_filter_still_decides_with_the_hook_pasted_after_it(served):
 
 
 def test_configless_slurm_sends_the_whole_hook(served):
-    if version(served) < (23, 2):
+    if served.version() < (23, 2):
         pytest.skip("on 22.05, a command that fetches its configuration looks for cli_filter.lua only on disk")
     no_files = 'mount -t tmpfs none /etc/slurm && SLURM_CONF_SERVER=127.0.0.1 exec "$@"'
     as_alice = ["setpriv", "--reuid", "alice", "--regid", "alice", "--init-groups"]
@@ -152,19 +152,14 @@ def test_configless_slurm_sends_the_whole_hook(served):
     assert warnings(served.run("root", "unshare", "--mount", "sh", "-c", no_files, "sh", *as_alice, *sbatch)) == 1
 
 
-def version(slurm):
-    year, month = re.findall(r"\d+", slurm.run("root", "sinfo", "--version").stdout)[:2]
-    return int(year), int(month)
-
-
 def test_the_slurm_is_the_one_asked_for(slurm):
-    assert version(slurm) >= ((24, 11) if os.environ.get("SLURM_SANDBOX_UNPACKED") else (22, 5))
+    assert slurm.version() >= ((24, 11) if os.environ.get("SLURM_SANDBOX_UNPACKED") else (22, 5))
 
 
 def test_a_name_or_path_is_only_text(served):
     said = served.sbatch("carol", ODD_NAME, "true", "-H", "-o", f"{ODD_NAME}/out").stderr
     told = f"the output directory {served.folder}/home/carol/{ODD_NAME} does not exist" in said
-    assert told == (version(served) < (23, 2))
+    assert told == (served.version() < (23, 2))
     assert "5 of your last 5 jobs like this one" in said
     assert not list(served.folder.glob("home/*/x"))
 
@@ -178,7 +173,7 @@ def test_a_missing_directory_is_told_only_where_it_fails_the_job(served):
     served.run("root", "scontrol", "release", done.stdout.strip())
     failed = served.finish([done.stdout]) == ["FAILED"]
     assert [f"the error directory {home}/logs does not exist" in said for said in (done.stderr, card)] == [failed] * 2
-    assert failed == (version(served) < (23, 2))
+    assert failed == (served.version() < (23, 2))
 
 
 def test_bob_learns_nothing_of_alice(slurm):

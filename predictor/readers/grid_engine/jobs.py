@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from jobrisk.predictor.readers.raw import NOTE, UNRECORDED, Row, as_earlier_run, by_code, task_id, unknown_code
+from jobrisk.predictor.readers.rows import NOTE, UNRECORDED, Row, as_earlier_run, by_code, task_id, unknown_code
 
 _OPTIONAL, _UNSET = ("project", "cwd", "submit_cmd", "deleted_by"), (None, "", "NONE")
 _MEMORY = ("h_vmem", "h_rss", "h_data", "m_mem_free", "mem_free", "s_vmem", "s_rss", "virtual_free")
@@ -44,7 +44,7 @@ def row(job: dict[str, str]) -> Row | None:
     if job.get("pe_taskid") not in _UNSET or job["qsub_time"] == job["start_time"] == "0":
         return None
     project, cwd, command, deleted_by = [None if (value := job.get(name)) in _UNSET else value for name in _OPTIONAL]
-    task, request = job["taskid"], _request(job.get("category", ""), int(job["slots"]))
+    task, request = job["taskid"], read_request(job.get("category", ""), int(job["slots"]))
     submit, start, end = _seconds(job["qsub_time"]), _seconds(job["start_time"]), _seconds(job["end_time"])
     state = _state(job, request.limits, deleted=bool(deleted_by))
     found = task_id(job["jobnumber"], task if task.isdigit() and int(task) else None) | {
@@ -127,7 +127,7 @@ def _limit_left(job: dict[str, str], limits: dict[str, float]) -> str:
 
 
 @lru_cache(maxsize=4_096)
-def _request(category: str, slots: int) -> _Request:
+def read_request(category: str, slots: int) -> _Request:
     """Memory and CPU time are asked for each slot, and may differ between the master and the others."""
     master, others = _hard_requests(category)
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from jobrisk.predictor.readers.grid_engine import jobs as grid_engine_jobs
-from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
+from jobrisk.predictor.readers.raw import RawLog, in_batches
+from jobrisk.predictor.readers.rows import Row
 from jobrisk.predictor.readers.text import Text, rejoined
 
 # The rule in the totals that follow the jobs is longer.

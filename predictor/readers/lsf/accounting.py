@@ -5,16 +5,8 @@ import re
 from collections.abc import Iterator
 
 from jobrisk.predictor.readers.lsf import request as lsf_request
-from jobrisk.predictor.readers.raw import (
-    UNRECORDED,
-    RawLog,
-    Row,
-    as_earlier_run,
-    by_code,
-    in_batches,
-    task_id,
-    unknown_code,
-)
+from jobrisk.predictor.readers.raw import RawLog, in_batches
+from jobrisk.predictor.readers.rows import UNRECORDED, Row, as_earlier_run, by_code, task_id, unknown_code
 from jobrisk.predictor.readers.slurm import jobs as slurm
 from jobrisk.predictor.readers.text import Text
 

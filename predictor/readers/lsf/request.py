@@ -4,7 +4,7 @@ import math
 import re
 from functools import lru_cache
 
-from jobrisk.predictor.readers.raw import NOTE, Row
+from jobrisk.predictor.readers.rows import NOTE, Row
 
 _MEMORY, _GPUS = (
     re.compile(rf"rusage\s*\[[^]]*?\b{name}\s*=\s*(\([^)]*\)|[\d.]+ ?[a-z]*)(?:/(task|host|job))?", re.IGNORECASE)
@@ -32,7 +32,7 @@ def gpu_option(command: str) -> str:
 def sizes(submitted: str, effective: str, from_script: str, tasks: int, hosts: int) -> Row:
     """The effective requirement adds the queue's defaults and `-gpu`, and shows which alternative was taken."""
     requirements = (effective, submitted) if "||" in submitted else (submitted, effective)
-    hosts = hosts or _hosts_asked(submitted, tasks)
+    hosts = hosts or hosts_asked(submitted, tasks)
     row: Row = {}
     notes: list[str] = []
     for column, resource in (("mem_mb", _MEMORY), ("gpus", _GPUS)):
@@ -42,7 +42,7 @@ def sizes(submitted: str, effective: str, from_script: str, tasks: int, hosts: i
     return row | {NOTE: "\n".join(sorted(set(notes)))} if notes else row
 
 
-def _hosts_asked(requirement: str, tasks: int) -> int:
+def hosts_asked(requirement: str, tasks: int) -> int:
     """For a job that never started. It is 0 if the scheduler was left to choose."""
     span = _SPAN.search(requirement)
     return math.ceil(tasks / int(span[1] or tasks or 1)) if span else int(tasks == 1)
@@ -56,7 +56,7 @@ def _total(resource: re.Pattern[str], requirement: str, tasks: int, hosts: int, 
         if not (match := resource.search(term)):
             continue
         its_tasks = int(count or left)
-        its_hosts = hosts if len(terms) == 1 else _hosts_asked(term, its_tasks)
+        its_hosts = hosts if len(terms) == 1 else hosts_asked(term, its_tasks)
         times = {"task": its_tasks, "job": 1}.get((match[2] or "").lower(), its_hosts)
         # A reservation in phases, `(50 10)`, needs its largest.
         phases = _AMOUNT.findall(match[1].lower())

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from jobrisk.features.schema import HOUR
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor.readers.pbs import jobs as pbs
-from jobrisk.predictor.readers.raw import RawLog, Row, as_earlier_run, in_batches
+from jobrisk.predictor.readers.raw import RawLog, in_batches
+from jobrisk.predictor.readers.rows import Row, as_earlier_run
 from jobrisk.predictor.readers.text import Text, rejoined
 
 OPENING = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from jobrisk.predictor.readers import values
-from jobrisk.predictor.readers.raw import Row, by_code, task_id
+from jobrisk.predictor.readers.rows import Row, by_code, task_id
 
 _SIZES = ("select", "nodes", "nodect", "ncpus", "procs", "ngpus", "gpus", "mem", "pmem", "vmem")
 _TIME_LIMITS, _MEMORY_LIMITS = ("walltime", "cput"), ("mem", "vmem")

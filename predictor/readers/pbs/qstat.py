@@ -6,7 +6,8 @@ from typing import Any
 
 from jobrisk.predictor.readers.json_records import jobs_in
 from jobrisk.predictor.readers.pbs import jobs as pbs
-from jobrisk.predictor.readers.raw import UNRECORDED, RawLog, Row, in_batches, task_id
+from jobrisk.predictor.readers.raw import RawLog, in_batches
+from jobrisk.predictor.readers.rows import UNRECORDED, Row, task_id
 from jobrisk.predictor.readers.text import Text, as_text
 
 _STATES = dict.fromkeys("QHWT", "PENDING") | dict.fromkeys("RE", "RUNNING") | dict.fromkeys("SU", "SUSPENDED")

@@ -4,7 +4,7 @@ import re
 
 SACCT_FORMAT = (
     "JobID,Cluster,User,Account,Partition,QOS,JobName,Submit,Start,End,"
-    "State,ExitCode,ReqNodes,ReqCPUS,ReqMem,ReqTRES,Timelimit,NodeList,TRESUsageInTot,WorkDir"
+    "State,ExitCode,ReqNodes,ReqCPUS,ReqMem,ReqTRES,Timelimit,NodeList,Reason,TRESUsageInTot,WorkDir"
 )
 SQUEUE_FORMAT = (
     "JobArrayID,Cluster,UserName,Account,Partition,QOS,Name,State,SubmitTime,StartTime,TimeLimit,tres-alloc,"

@@ -12,7 +12,6 @@ from jobrisk.features.task_ranges import written
 from jobrisk.predictor.readers.raw import RawLog, converted
 from jobrisk.predictor.readers.slurm import steps
 from jobrisk.predictor.readers.slurm.fields import SACCT_FORMAT, SQUEUE_FORMAT
-from jobrisk.predictor.readers.slurm.tres import gpus_in as gpus_in
 from jobrisk.predictor.readers.slurm.tres import with_sizes
 from jobrisk.predictor.readers.values import UNKNOWN
 

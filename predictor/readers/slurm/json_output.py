@@ -7,10 +7,11 @@ from itertools import pairwise
 from typing import Any
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.labels import FINAL_STATES
+from jobrisk.features.vocabulary import FINAL_STATES
 from jobrisk.predictor.readers.json_records import jobs_in
 from jobrisk.predictor.readers.other_output import not_a_log
-from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
+from jobrisk.predictor.readers.raw import RawLog, in_batches
+from jobrisk.predictor.readers.rows import Row
 from jobrisk.predictor.readers.slurm import jobs as slurm
 from jobrisk.predictor.readers.slurm.tres import PER_UNIT
 from jobrisk.predictor.readers.text import Text, as_text
@@ -82,6 +83,7 @@ def _from_sacct(job: dict[str, Any]) -> dict[str, object]:
         "end": _number(times.get("end")),
         "state": state,
         "exit_code": _exit_code(job.get("exit_code"), state),
+        "reason": job["state"].get("reason"),
         "peak_mem_mb": _peak_mb(job.get("steps") or []),
     }
 

@@ -7,7 +7,8 @@ and a record that has such a run twice is rejected.
 import re
 from collections.abc import Callable, Iterator
 
-from jobrisk.predictor.readers.raw import RawLog, Row, in_batches
+from jobrisk.predictor.readers.raw import RawLog, in_batches
+from jobrisk.predictor.readers.rows import Row
 from jobrisk.predictor.readers.slurm import jobs as slurm
 from jobrisk.predictor.readers.text import Text
 

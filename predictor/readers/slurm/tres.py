@@ -11,13 +11,12 @@ import pandas as pd
 from jobrisk.features.arrays import Floats
 from jobrisk.predictor.readers import values
 from jobrisk.predictor.readers.raw import categorised, each_number
+from jobrisk.predictor.readers.slurm.gres import entry, gpus_in
 
 PER_UNIT = ("tres_per_job", "tres_per_node", "tres_per_task", "tres_per_socket")
 """Between them, these hold every request for GPUs. A TRES list has them only at sites that account for them."""
 LISTS = ("tres", "req_gres", "gres", "alloc_tres", "alloc_gres", *PER_UNIT)
 _ENTRIES = {"nodes": "node", "cpus": "cpu", "mem_mb": "mem"}
-# Old databases call a GPU by this number.
-_GPU = re.compile(r"(?:^|,)(?:gres[/:])?(?:gpu|7696487)(?::[^,=:]+?)??(?:[=:](\d{1,9}))?(?=,|$)")
 
 
 def with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
@@ -31,35 +30,14 @@ def with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
     )
     for ours, name in _ENTRIES.items():
         if "tres" in columns:
-            sizes[ours] = categorised(columns["tres"], partial(_entry, name=name))
+            sizes[ours] = categorised(columns["tres"], partial(entry, name=name))
         elif "alloc_tres" in columns and ours not in columns:
-            sizes[ours] = categorised(columns["alloc_tres"], partial(_entry, name=name))
+            sizes[ours] = categorised(columns["alloc_tres"], partial(entry, name=name))
     for ours in sizes.keys() & set(columns):
         # TRES gives the job's total, where the other fields may be per node or abbreviated.
         sizes[ours] = _or_else(sizes[ours], columns[ours])
     columns = columns.assign(**sizes)
     return columns if set(LISTS).isdisjoint(columns) else columns.assign(gpus=_gpus(columns))
-
-
-def gpus_in(tres: str) -> str:
-    """`gres/gpu=2` is the total; without it, the typed entries (`gres/gpu:a100=2`, `gpu:2`) add up to it."""
-    tres = re.sub(r"\([^()]*\)", "", re.sub(r"(gpu(?::[^,:(]+)??(?::\d+)?)\((IDX|CNT):([\d,-]+)\)", _counted, tres))
-    typed = _GPU.findall(tres.replace("::", ":"))
-    return _entry(tres, "gres/gpu") or str(sum(int(count or 1) for count in typed))
-
-
-def _counted(match: re.Match[str]) -> str:
-    """Older versions give no count before the devices, as in `gpu(IDX:0-1,3)`."""
-    if re.search(r":\d+$", match[1]):
-        return match[1]
-    spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", match[3])
-    devices = sum(int(last or first) - int(first) + 1 for first, last in spans)
-    return f"{match[1]}:{match[3] if match[2] == 'CNT' else devices}"
-
-
-def _entry(tres: str, name: str) -> str:
-    match = re.search(f"(?:^|,){name}=([^,]*)", tres)
-    return match[1] if match else ""
 
 
 def _or_else(first: "pd.Series[str]", second: "pd.Series[Any]") -> "pd.Series[str]":
@@ -88,7 +66,7 @@ def _gpus(columns: pd.DataFrame) -> "pd.Series[str]":
             each("req_gres", lambda gres: gpus_in(gres.replace("PER_JOB:", ""))),
             each("req_gres", lambda gres: "PER_NODE:" in gres and gpus_in(gres.replace("PER_NODE:", ""))) * nodes,
         ]
-    none = each("tres", lambda tres: _entry(tres, "gres/gpu") == "0") == 1
+    none = each("tres", lambda tres: entry(tres, "gres/gpu") == "0") == 1
     if set(PER_UNIT) <= set(columns):
         # A shard, or a share through MPS, is part of a GPU.
         none |= np.all(

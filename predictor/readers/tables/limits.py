@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.schema import DAY, NEVER, seconds
+from jobrisk.features.schema import NEVER, seconds
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.readers import dates, values
 from jobrisk.predictor.readers.raw import RawLog, each_number
 

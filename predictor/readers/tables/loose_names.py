@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.schema import HOUR, NEVER, numbers, seconds
+from jobrisk.features.schema import NEVER, numbers, seconds
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.values import UNKNOWN
 

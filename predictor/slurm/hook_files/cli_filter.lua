@@ -4,6 +4,7 @@
 do
   local settings = {
     socket = "/run/jobrisk/socket",
+    checker = "/opt/jobrisk/bin/jobrisk",  -- checks the script, as its user; nil for no check
     threshold = nil,    -- warn from this risk up; nil takes the store's threshold
     cool_down_s = 600,  -- a user hears of one series of jobs once in this time
     deadline_s = 0.2,   -- then give up, silently
@@ -19,7 +20,9 @@ for stream in output error; do
   IFS= read -r folder
   if [ -z "$missing" ] && [ -n "$folder" ] && [ ! -d "$folder" ]; then missing=$stream; fi
 done
-exec curl -q --silent --fail --unix-socket "$1" --data-binary @- --data "missing=$missing" http://jobrisk/warn
+IFS= read -r script
+edited=$(stat -L -c %Y -- "$script")
+exec curl -q --silent --fail --unix-socket "$1" --data-binary @- --data "missing=$missing&edited_at=$edited" http://jobrisk/warn
 ]]
 
   local function quoted(text)
@@ -62,27 +65,51 @@ exec curl -q --silent --fail --unix-socket "$1" --data-binary @- --data "missing
     }
   end
 
-  local function ask(file_name)
+  local function start(file_name, text, command)
     local file = assert(io.open(file_name, "w"))
-    file:write(form.output, "\n", form.error, "\n")
-    for name, value in pairs(form) do file:write(name, "=", encoded(value), "&") end
+    file:write(text)
     file:close()
-    local pipe = assert(io.popen(string.format(
-      "exec 2>/dev/null <%s; exec /usr/bin/env -i PATH=/usr/bin:/bin timeout -s KILL %s sh -c %s sh %s",
-      quoted(file_name), quoted(tostring(settings.deadline_s)), quoted(ASK), quoted(settings.socket))))
-    local answer = pipe:read(4096)
-    pipe:close()
-    return answer
+    return assert(io.popen(string.format("exec 2>/dev/null <%s; exec %s", quoted(file_name), command)))
   end
 
+  local function ask_server(file_name, deadline)
+    -- A path with an escape in it is left out, which only means that an edit goes unnoticed.
+    local script = not form.options:find('"wrap"%s*:') and form.options:match('"argv"%s*:%s*%[%s*"([^"]*)"') or ""
+    local text = {form.output, "\n", form.error, "\n", (script:gsub("\\/", "/"):gsub("%c", "")), "\n"}
+    for name, value in pairs(form) do text[#text + 1] = name .. "=" .. encoded(value) .. "&" end
+    return start(file_name, table.concat(text), string.format(
+      "/usr/bin/env -i PATH=/usr/bin:/bin %s sh -c %s sh %s", deadline, quoted(ASK), quoted(settings.socket)))
+  end
+
+  -- The check needs the user's own PATH, but not their Python.
+  local function ask_checker(file_name, deadline)
+    if not settings.checker or form.options:find('"wrap"%s*:') then return end
+    return start(file_name, form.options, string.format(
+      "/usr/bin/env -u PYTHONPATH -u PYTHONHOME %s %s check-for-hook", deadline, quoted(settings.checker)))
+  end
+
+  local function lines_from(pipe)
+    local answer, mark = pipe:read(4096), HEADER:gsub("%-", "%%-")
+    pipe:close()
+    return answer and answer:match("^" .. mark .. "\n(.*)" .. mark .. "\n$") or ""
+  end
+
+  -- The two run side by side, so that together they take no longer than the deadline.
   local function warn(component)
     if component > 0 or not form then return end
-    local file_name = os.tmpname()
-    local asked, answer = pcall(ask, file_name)
-    os.remove(file_name)
-    local mark = HEADER:gsub("%-", "%%-")
-    local lines = asked and answer and answer:match("^" .. mark .. "\n(.*)" .. mark .. "\n$")
-    for line in (lines or ""):gmatch("[^\n]+") do
+    local deadline, asked = "/usr/bin/timeout -s KILL " .. quoted(tostring(settings.deadline_s)), {}
+    for _, ask in ipairs({ask_checker, ask_server}) do
+      local file_name = os.tmpname()
+      local started, pipe = pcall(ask, file_name, deadline)
+      asked[#asked + 1] = {file_name = file_name, pipe = started and pipe}
+    end
+    local lines = ""
+    for _, each in ipairs(asked) do
+      local read, answer = pcall(lines_from, each.pipe)
+      os.remove(each.file_name)
+      lines = lines .. (read and answer or "")
+    end
+    for line in lines:gmatch("[^\n]+") do
       io.stderr:write("jobrisk: ", (line:gsub("%c", "?")), "\n")
     end
   end

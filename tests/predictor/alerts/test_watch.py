@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from jobrisk.features.schema import HOUR
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor import Predictor
 from sites import T0, table
 

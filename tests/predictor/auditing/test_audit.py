@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor import audit, synthetic_site
 from jobrisk.predictor.auditing.host_lists import expanded, folded
 from jobrisk.predictor.output.tables import write_table

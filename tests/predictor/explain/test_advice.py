@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from jobrisk.features.schema import HOUR
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor import JobriskError, Predictor, read_request
 from jobrisk.predictor.output.wording import clock, glob, span
 from sites import T0, table

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor import Predictor, Settings, evaluate, read_request, synthetic_site
 from sites import T0, blank_site, table, with_failures
 
@@ -234,3 +234,12 @@ def test_the_evaluation_counts_what_the_advice_would_have_done():
 def test_a_log_without_peaks_has_no_memory_bound(site, tmp_path):
     predictor = Predictor.train(site[:300].drop(columns="peak_mem_mb"), tmp_path)
     assert pd.isna(scored(predictor)["mem_bound_mb"])
+
+
+def test_a_script_edited_since_its_last_failure_is_not_told_that_it_will_fail_again(tmp_path):
+    predictor = Predictor.train(table(*runs(8, 0.01, "FAILED", exit_code=127)), tmp_path)
+    job = pd.DataFrame([{"user": "u", "name": "md", "partition": "batch"}])
+    same, edited = (predictor.score(job, now=NOW, edited_at=T0 + day * DAY).iloc[0] for day in (389, 391))
+    assert (same["warning"], same["edited"], edited["warning"], edited["edited"]) == (True, False, False, True)
+    assert edited["reasons"][0].startswith("the script has been edited since the last failure")
+    assert ["exit code 127" in "".join(score["advice"]) for score in (same, edited)] == [True, False]

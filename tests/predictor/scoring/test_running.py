@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobrisk.features.schema import AT_SUBMISSION, HOUR, as_of
+from jobrisk.features.schema import AT_SUBMISSION, as_of
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor import JobriskError, Predictor, Settings, audit, evaluate
 from jobrisk.predictor.output.wording import progress_of
 from sites import T0, table

@@ -35,7 +35,7 @@ def problems(sinfo, tmp_path, monkeypatch):
         sinfo(slurm)
         (tmp_path / "job.sh").write_text(f"#!/bin/sh\n{directives}\n")
         found = directory_problems(read_request("job.sh").iloc[0].to_dict(), own_job=own_job)
-        return "\n".join(found).replace(str(tmp_path), ".")
+        return "\n".join(problem.text for problem in found).replace(str(tmp_path), ".")
 
     return find
 

@@ -43,7 +43,7 @@ def test_defaults(request_of, tmp_path):
         ("#SBATCH --exclusive --mail-type END -o out.%j -HJ held --time-min=5", {"name": "held"}),
         ("#SBATCH -D /a/b/../c/", {"workdir": "/a/c"}),
         ("#SBATCH -N 2-4 --ntasks-per-node=3 -c 4 --mem=1G", {"nodes": 2, "cpus": 24, "mem_mb": 2_048}),
-        ("#SBATCH -n 7 --ntasks-per-node=4 --mem-per-cpu=100", {"nodes": 1, "cpus": 7, "mem_mb": 700}),
+        ("#SBATCH -n 7 --ntasks-per-node=4 --mem-per-cpu=100", {"nodes": 2, "cpus": 7, "mem_mb": 700}),
         ("#SBATCH -N2 --gres=gpu:a100:2,tmp:9 --mem-per-gpu=1G", {"gpus": 4, "mem_mb": 4_096}),
         ("#SBATCH --gres=gpu", {"gpus": 1}),
         ("#SBATCH --gpus=v100:3 --cpus-per-gpu=2", {"gpus": 3, "cpus": 6}),
@@ -91,8 +91,8 @@ def test_options_alone_say_only_what_they_say():
     [
         ("#SBATCH -J x\r", "line 2: schedulers refuse Windows"),
         ("\n#SBATCH --time=soon", "line 3: 'soon' is not a valid --time"),
-        ("#SBATCH --mem", "line 2: '' is not a valid --mem"),
-        ("#SBATCH -J 'open", "line 2: no closing quotation"),
+        ("#SBATCH --mem", "line 2: --mem has no value"),
+        ("#SBATCH -J 'open", "line 2: a quotation is not closed"),
     ],
 )
 def test_bad_scripts(request_of, lines, message):

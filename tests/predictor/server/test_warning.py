@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.predictor.server.warning import HEADER, Warner
+from jobrisk.predictor.output.hook import HEADER
+from jobrisk.predictor.server.warning import Warner
 
 FORM = {
     "options": '{"argv": ["job.sh"]}',
@@ -16,7 +17,14 @@ FORM = {
 }
 
 
-SCORE = {"p_fail": 0.87, "reasons": ["it failed"], "advice": [], "warning": True, "checkpointing": False}
+SCORE = {
+    "p_fail": 0.87,
+    "reasons": ["it failed"],
+    "advice": [],
+    "warning": True,
+    "checkpointing": False,
+    "edited": False,
+}
 
 
 def said(warner, score_of=lambda _: SCORE, hung_up=False, **form):

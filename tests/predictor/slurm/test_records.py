@@ -8,7 +8,7 @@ import time
 import pandas as pd
 import pytest
 
-from jobrisk.features.schema import DAY, HOUR
+from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor import Predictor, read_jobs
 from jobrisk.predictor.server.app import Service
 from jobrisk.predictor.slurm import commands

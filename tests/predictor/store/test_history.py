@@ -6,8 +6,9 @@ from jobrisk.features import timeline as limits
 from jobrisk.features.clustering import Clusters
 from jobrisk.features.encoding import Encoder
 from jobrisk.features.registry import HISTORY, QUEUE
-from jobrisk.features.schema import DAY, NEVER, in_order
+from jobrisk.features.schema import NEVER, in_order
 from jobrisk.features.timeline import Timeline
+from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor import LabelPolicy, Predictor, synthetic_site
 from jobrisk.predictor.store import files, history, lookback
 from jobrisk.predictor.store.history import History

@@ -281,7 +281,11 @@ def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, ver
     assert "CANCELLED" in manifest.settings.policy.failure
     jobs = read_jobs(store / manifest.history_folder)
     assert (len(jobs), manifest.jobs) == (300, 300)
-    assert jobs.drop(columns=["qos", "command", "array_id", *["peak_mem_mb"] * (version < 4)]).notna().all(axis=None)
+    assert (
+        jobs.drop(columns=["qos", "command", "array_id", "reason", *["peak_mem_mb"] * (version < 4)])
+        .notna()
+        .all(axis=None)
+    )
     assert 0 < risk(store) < 1
     assert (manifest.settings.wait_level, manifest.windows[-1].wait_method) == (level, "queue model")
     assert manifest.windows[-1].runtime_candidates

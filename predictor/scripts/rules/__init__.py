@@ -1,0 +1,1 @@
+"""The rules of `jobrisk check`. Each takes a `context.Script`, and gives its findings."""
