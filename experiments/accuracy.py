@@ -35,6 +35,24 @@ def wait(table: pd.DataFrame) -> dict[str, object]:
     }
 
 
+def running(result: Evaluation) -> dict[str, object]:
+    skill, alerts = result.metrics["brier_skill"], result.alarms.loc["0.8"]
+    return {
+        "Brier skill": skill["jobrisk"],
+        "of the risk at start": skill["the risk at start"],
+        "alerts a day": f"{alerts['alerts_a_day']:.1f}",
+        "right": alerts["right_share"],
+        "median notice, h": f"{alerts['median_notice_hours']:.1f}",
+        "failed core-hours caught": alerts["caught_core_hour_share"],
+        "healthy core-hours hit": alerts["healthy_core_hour_share"],
+    }
+
+
+def advice(table: pd.DataFrame) -> dict[str, object]:
+    given = table[table["jobs"] > 0].iterrows()
+    return {kind: f"{row['given_share']:.1%} / {row['right_share']:.1%}" for kind, row in given}
+
+
 if __name__ == "__main__":
     tables = defaultdict(list)
     for name, jobs, since in named_logs(__doc__):
@@ -46,5 +64,9 @@ if __name__ == "__main__":
         tables["runtime"].append(log | runtime(result.runtime))
         if result.wait["pinball_loss_s"]["BMBP"]:
             tables["wait"].append(log | wait(result.wait))
+        tables["advice"].append(log | advice(result.advice))
+        if len(result.memory):
+            tables["memory"] += [log | row for row in result.memory.reset_index().to_dict("records")]
+        tables["running"].append(log | running(evaluate(jobs, at="running", test_from=since)))
     for title, rows in tables.items():
         print(f"{title}\n\n{markdown(pd.DataFrame(rows))}\n")

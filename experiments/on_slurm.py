@@ -43,6 +43,15 @@ def hook(box: Sandbox) -> None:
     box.run("root", "scancel", "-u", "alice")
 
 
+def script_check(box: Sandbox) -> None:
+    """As root, since an ordinary user may be unable to run this Python."""
+    (script := box.folder / "job.sh").write_text("#!/bin/bash\n#SBATCH -H -n 2\nsrun -n 4 hostname\n")
+    with box.filtering(NO_FILTER):
+        usual = milliseconds(lambda: box.run("root", "sbatch", script))
+    print(f"with a script to check: {milliseconds(lambda: box.run('root', 'sbatch', script)) - usual:+.0f} ms")
+    box.run("root", "scancel", "-u", "root")
+
+
 def checks(box: Sandbox) -> None:
     etc = box.folder / "etc"
     (etc / "jobrisk-node.conf").write_text(
@@ -63,4 +72,5 @@ def checks(box: Sandbox) -> None:
 if __name__ == "__main__":
     with sandbox(deadline_s=None) as box:
         hook(box)
+        script_check(box)
         checks(box)

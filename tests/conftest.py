@@ -1,8 +1,11 @@
 import shutil
 
+import lightgbm
 import pytest
 from click.testing import CliRunner
 
+from jobrisk.models import schedule
+from jobrisk.models.estimators import Network
 from jobrisk.predictor import Predictor, synthetic_site
 from jobrisk.predictor.cli import main
 
@@ -37,3 +40,12 @@ def jobrisk(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def rough_models(monkeypatch):
+    """Real models that have hardly been trained, for tests that fit many and do not judge their skill."""
+    train = lightgbm.train
+    monkeypatch.setattr(lightgbm, "train", lambda settings, examples, rounds: train(settings, examples, 3))
+    monkeypatch.setattr(Network, "_STAGES", 2)
+    monkeypatch.setattr(schedule, "MOST_ON_RECORD", 2)

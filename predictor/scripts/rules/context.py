@@ -57,7 +57,7 @@ class Script:
             return words[program:]
         return words
 
-    @property
+    @cached_property
     def shell(self) -> str:
         """The name of the interpreter, if it is bash or sh."""
         name = os.path.basename(self.interpreter[0]) if self.interpreter else ""

@@ -15,6 +15,8 @@ from jobrisk.predictor import JobriskError, Predictor, Settings, evaluate, job_f
 from jobrisk.predictor.evaluation.metrics import measure
 from sites import T0, blank_site, table, with_failures
 
+pytestmark = pytest.mark.usefixtures("rough_models")
+
 
 def test_metrics_by_hand():
     failed, risk = np.array([1, 1, 0, 0, 0], dtype=bool), np.array([0.9, 0.3, 0.6, 0.2, 0.2])

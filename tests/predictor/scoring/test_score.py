@@ -12,6 +12,7 @@ LATER = "2025-03-15T12:00:00Z"
 
 
 @pytest.mark.parametrize("at", ["submit", "start"])
+@pytest.mark.usefixtures("rough_models")
 def test_a_live_score_equals_the_replay(store, site, at):
     replayed = evaluate(site, at=at, test_from=site["submit"][1_200]).predictions.set_index("job_id")
     predictor, replayed = Predictor(store), replayed.drop(columns=["state", "failed"])

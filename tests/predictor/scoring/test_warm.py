@@ -9,6 +9,8 @@ from jobrisk.predictor.server.app import _Warm
 from jobrisk.predictor.store.folder import Store
 from sites import messy_site
 
+pytestmark = pytest.mark.usefixtures("rough_models")
+
 
 def assert_warm_equals_cold(folder, site, requests):
     store, predictor = Store(folder), Predictor(folder)

@@ -16,6 +16,8 @@ from jobrisk.predictor.scoring import partitions
 from jobrisk.predictor.server import app, limits, listening
 from jobrisk.predictor.server.client import ask
 
+pytestmark = pytest.mark.usefixtures("rough_models")
+
 
 @pytest.fixture
 def as_user01(monkeypatch):

@@ -14,6 +14,8 @@ from jobrisk.predictor.store import files, history, lookback
 from jobrisk.predictor.store.history import History
 from sites import features_of, messy_site, ordered, timeline_of
 
+pytestmark = pytest.mark.usefixtures("rough_models")
+
 
 @pytest.fixture(autouse=True)
 def small_parts_and_short_memory(monkeypatch):

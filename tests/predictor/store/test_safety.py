@@ -24,6 +24,8 @@ JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
 KILL_AT_NTH_SYNC = """
 import os, signal, sys
 from jobrisk.predictor.cli import main
+
+pytestmark = pytest.mark.usefixtures("rough_models")
 left = int(sys.argv[1])
 def fsync(descriptor):
     global left

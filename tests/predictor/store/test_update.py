@@ -13,6 +13,8 @@ from jobrisk.predictor.store import training
 from jobrisk.predictor.store.folder import Store
 from sites import ordered
 
+pytestmark = pytest.mark.usefixtures("rough_models")
+
 
 def state(folder, site):
     predictor = Predictor(folder)
@@ -76,7 +78,7 @@ def test_train_and_an_update_after_a_gap_each_fit_one_window(site, tmp_path, mon
     assert fitted == [window.start for window in predictor.windows]
     assert len(fitted) == 2
     assert fitted[1] == starts[-1]
-    assert starts.index(fitted[1]) - starts.index(fitted[0]) > 5
+    assert sum(start > fitted[0] for start in starts) > 5
 
 
 def test_a_static_model_stays_while_its_history_grows(site, tmp_path):
