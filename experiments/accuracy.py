@@ -10,7 +10,7 @@ import pandas as pd
 from jobrisk.predictor import Evaluation, evaluate
 from logs import markdown, named_logs
 
-FAILURE = ["brier_skill", "average_precision", "roc_auc", "s_score", "caught_at_80_precision", "calibration_error"]
+FAILURE = ["brier_skill", "average_precision", "roc_auc", "caught_at_80_precision", "calibration_error"]
 
 
 def failure(result: Evaluation) -> dict[str, object]:
@@ -65,8 +65,7 @@ if __name__ == "__main__":
         if result.wait["pinball_loss_s"]["BMBP"]:
             tables["wait"].append(log | wait(result.wait))
         tables["advice"].append(log | advice(result.advice))
-        if len(result.memory):
-            tables["memory"] += [log | row for row in result.memory.reset_index().to_dict("records")]
+        tables["memory"] += [log | row for row in result.memory.query("jobs > 0").reset_index().to_dict("records")]
         tables["running"].append(log | running(evaluate(jobs, at="running", test_from=since)))
     for title, rows in tables.items():
         print(f"{title}\n\n{markdown(pd.DataFrame(rows))}\n")

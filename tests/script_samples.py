@@ -7,7 +7,7 @@ BASH = "#!/bin/bash\n#SBATCH -t 5\n"
 NAMED = '[ "$SLURM_JOB_NAME" = wanted ] && ./work\n'
 
 FAULTY = {
-    "line-ends": ["#!/bin/bash\r\n#SBATCH -t 5\r\n./work\r\n"],
+    "line-ends": ["#!/bin/bash\r\n#SBATCH -t 5\r\n./work\r\n", "#!/bin/bash\r#SBATCH -t 5\r./work\r"],
     "first-line": [
         "#SBATCH -t 5\n./work\n",
         " #!/bin/bash\n#SBATCH -t 5\n./work\n",

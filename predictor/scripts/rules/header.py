@@ -18,6 +18,9 @@ def line_ends(script: Script) -> Iterator[Finding]:
         outcome = "sbatch refuses it" if script.scheduler == "slurm" else "its commands fail"
         line = script.content.count(b"\n", 0, at) + 1
         yield finding("line-ends", line, f"the script has Windows (CRLF) line ends, so {outcome}", "run dos2unix on it")
+    elif b"\r" in script.content.partition(b"\n")[0]:
+        message = "the script has old Mac (CR) line ends, so it is all one line and nothing in it runs"
+        yield finding("line-ends", 1, message, "run mac2unix on it")
     if (at := script.content.find(b"\0")) >= 0 and script.scheduler == "slurm":
         line = script.content.count(b"\n", 0, at) + 1
         yield finding(
