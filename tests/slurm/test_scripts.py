@@ -43,7 +43,7 @@ def test_the_samples_fail_and_work_as_they_are_labelled(slurm):
     taken = [done.stdout for _, done in jobs if not done.returncode]
     states = dict(zip(taken, slurm.finish(taken), strict=True))
     for (rule, text), (folder, done) in zip(SAMPLES, jobs, strict=True):
-        printed = "".join(path.read_text() for path in folder.rglob("*.out"))
+        printed = "".join(path.read_text(errors="replace") for path in folder.rglob("*.out"))
         works = states.get(done.stdout) == "COMPLETED" and (folder / "worked").exists() and not printed
         assert works == (rule is None), (text, done.stderr, printed)
 

@@ -15,8 +15,6 @@ from jobrisk.predictor.slurm import commands
 
 STAND_IN = """#!{python} -IS
 import calendar, json, os, sys, time
-
-pytestmark = pytest.mark.usefixtures("rough_models")
 folder = os.path.dirname(__file__)
 slurm = json.load(open(folder + "/slurm.json"))
 print(json.dumps([sys.argv, dict(os.environ)]), file=open(folder + "/calls", "a"))

@@ -20,12 +20,11 @@ from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.store import cache, history
 from jobrisk.predictor.store.manifest import FORMAT_VERSION
 
+pytestmark = pytest.mark.usefixtures("rough_models")
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
 KILL_AT_NTH_SYNC = """
 import os, signal, sys
 from jobrisk.predictor.cli import main
-
-pytestmark = pytest.mark.usefixtures("rough_models")
 left = int(sys.argv[1])
 def fsync(descriptor):
     global left
