@@ -20,7 +20,6 @@ from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.store import cache, history
 from jobrisk.predictor.store.manifest import FORMAT_VERSION
 
-pytestmark = pytest.mark.usefixtures("rough_models")
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
 KILL_AT_NTH_SYNC = """
 import os, signal, sys
