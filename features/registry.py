@@ -4,8 +4,9 @@ A feature is declared once, in `history`, `neighbours`, `queue` or `running`. It
 reasons and its line in the manual all come from that declaration.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -104,33 +105,49 @@ class FeatureSet:
         return FeatureFrame(self, query.jobs, query.as_of, matrix, query.site.timeline)
 
     def of_rows(self, timeline: Timeline, rows: Ints, as_of: Ints, mapper: Mapper = map) -> "FeatureFrame":
-        """For jobs of a history of any length. `mapper` may work on its pieces side by side."""
-        matrix, jobs = np.empty((len(rows), len(self.columns)), dtype=np.float32), timeline.jobs[rows]
-        if not len(rows):
-            return FeatureFrame(self, jobs, as_of, matrix, timeline)
-        whole_site = SiteHistory(timeline.during(as_of)) if self.by_user else None
-        if self.by_user:
-            piece_of_job = pieces_by_user(timeline.jobs, timeline.jobs, min(len(rows) // _QUERIES_FOR_A_THREAD, 4))
-            piece = piece_of_job[rows]
-        else:
-            piece = timeline.jobs.submit.searchsorted(as_of) // (2 * JOBS_IN_A_PIECE)
-
-        def fill(number: int) -> None:
-            places, own = np.flatnonzero(piece == number), None
-            if self.by_user:
-                own = UserHistory(
-                    timeline.jobs[(piece_of_job == number) & (timeline.jobs.submit < as_of[places].max())]
-                )
-            site = whole_site or SiteHistory(timeline.during(as_of[places]))
-            for some in in_turns(places):
-                matrix[some] = self.compute(AsOfQuery(jobs[some], as_of[some], site, own))
-
-        list(mapper(fill, np.unique(piece).tolist()))
-        return FeatureFrame(self, jobs, as_of, matrix, timeline)
+        return frames_of_rows(timeline, {self: (rows, as_of)}, mapper)[self]
 
     def __reduce__(self) -> str:
         """It is sent to another process by name, since its functions cannot be."""
         return next(name for name, value in globals().items() if value is self)
+
+
+def frames_of_rows(
+    timeline: Timeline, wanted: Mapping[FeatureSet, tuple[Ints, Ints]], mapper: Mapper = map
+) -> "dict[FeatureSet, FeatureFrame]":
+    """For each set, the features of some rows of a history of any length, each as of its own time.
+
+    The sets share each piece's index of its users' jobs. `mapper` may work on the pieces side by side.
+    """
+    frames = {
+        each: FeatureFrame(each, timeline.jobs[rows], as_of, np.empty((len(rows), len(each.columns)), "f4"), timeline)
+        for each, (rows, as_of) in wanted.items()
+    }
+    by_user = {each: rows for each, (rows, _) in wanted.items() if each.by_user and len(rows)}
+    fewest = min(sum(map(len, by_user.values())) // _QUERIES_FOR_A_THREAD, 4)
+    piece_of_job = pieces_by_user(timeline.jobs, timeline.jobs, fewest) if by_user else np.zeros(0, np.int64)
+    sites = {each: SiteHistory(timeline.during(frames[each].as_of)) for each in by_user}
+
+    def fill(frame: FeatureFrame, places: Ints, site: SiteHistory, own: UserHistory | None) -> None:
+        for some in in_turns(places) if len(places) else ():
+            frame.matrix[some] = frame.features.compute(AsOfQuery(frame.jobs[some], frame.as_of[some], site, own))
+
+    def fill_users(number: int) -> None:
+        places = {each: np.flatnonzero(piece_of_job[rows] == number) for each, rows in by_user.items()}
+        if last := max(frames[each].as_of[some].max(initial=0) for each, some in places.items()):
+            own = UserHistory(timeline.jobs[(piece_of_job == number) & (timeline.jobs.submit < last)])
+            for each, some in places.items():
+                fill(frames[each], some, sites[each], own)
+
+    def fill_period(frame: FeatureFrame, places: Ints) -> None:
+        fill(frame, places, SiteHistory(timeline.during(frame.as_of[places])), None)
+
+    tasks = [partial(fill_users, number) for number in np.flatnonzero(np.bincount(piece_of_job))]
+    for frame in (frame for each, frame in frames.items() if not each.by_user):
+        period = timeline.jobs.submit.searchsorted(frame.as_of) // (2 * JOBS_IN_A_PIECE)
+        tasks += [partial(fill_period, frame, np.flatnonzero(period == number)) for number in np.unique(period)]
+    list(mapper(lambda task: task(), tasks))
+    return frames
 
 
 HISTORY = FeatureSet([*history.FEATURES, *neighbours.FEATURES], by_user=True)

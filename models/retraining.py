@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jobrisk.features.arrays import Ints
-from jobrisk.features.registry import FeatureFrame, FeatureSet
+from jobrisk.features.registry import FeatureFrame, FeatureSet, frames_of_rows
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.failure import Failure, recalibrated
 from jobrisk.models.memory import Memory
@@ -130,6 +130,7 @@ def _fit_together(
 
 def _with_features(timeline: Timeline, work: _Work, tasks: list[_Task], runner: Runner) -> _Work:
     """A job's features as of a time are the same in every window, so they are computed once."""
+    wanted = {}
     for features in dict.fromkeys(target.features for target in work.targets.values()):
         keys = {}
         for start, name in tasks:
@@ -137,9 +138,9 @@ def _with_features(timeline: Timeline, work: _Work, tasks: list[_Task], runner: 
                 rows, as_of = work.targets[name].examples(work.windows[start])
                 keys[start, name] = rows << _TIME_BITS | as_of
         distinct = np.unique(np.concatenate(list(keys.values())))
-        rows, as_of = distinct >> _TIME_BITS, distinct & (2**_TIME_BITS - 1)
-        work.frames[features] = features.of_rows(timeline, rows, as_of, runner.each)
+        wanted[features] = distinct >> _TIME_BITS, distinct & (2**_TIME_BITS - 1)
         work.places.update({task: distinct.searchsorted(some) for task, some in keys.items()})
+    work.frames.update(frames_of_rows(timeline, wanted, runner.each))
     return work
 
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.encoding import encode
 from jobrisk.features.errors import ArgumentError, JobriskError
-from jobrisk.features.registry import HISTORY, MEMORY, QUEUE
+from jobrisk.features.registry import HISTORY, MEMORY, QUEUE, frames_of_rows
 from jobrisk.features.schema import AT_SUBMISSION, NEVER, complete, iso, timestamps
 from jobrisk.features.timeline import Timeline, times_at
 from jobrisk.models.records import FitRecord
@@ -227,8 +227,7 @@ class Predictor:
 
         def scored(manifest: Manifest) -> pd.DataFrame:
             fit, known = self._fit_serving_at(manifest, as_of), self._known(manifest, given, chosen, as_of)
-            requests = Requests.of_table(given[chosen], as_of, running=running)
-            requests = dataclasses.replace(requests, edited_at=edited_at)
+            requests = Requests.of_table(given[chosen], as_of, running=running, edited_at=edited_at)
             return as_frame(score(fit, known, requests, as_of, Runner()))
 
         scores = self._store.read(scored).set_axis(given.index[chosen])
@@ -374,8 +373,8 @@ def job_features(
     timeline = Timeline(encode(jobs, settings.policy, settings.clustering))
     as_of = times_at(timeline, at)
     rows, columns = np.flatnonzero(as_of < NEVER), dict[str, Floats]()
-    for features in (HISTORY, QUEUE, MEMORY):
-        frame = features.of_rows(timeline, rows, as_of[rows], Runner().each)
+    wanted = dict.fromkeys((HISTORY, QUEUE, MEMORY), (rows, as_of[rows]))
+    for features, frame in frames_of_rows(timeline, wanted, Runner().each).items():
         columns |= {name: frame.column(name) for name in features.columns}
     keys = jobs[["job_id", "cluster", "submit"]].assign(as_of=timestamps(as_of))
     return keys.join(pd.DataFrame(columns, rows))

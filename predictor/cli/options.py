@@ -20,6 +20,10 @@ logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True, is_eage
 model = click.option("--model", metavar="DIR", required=True, type=Path, help="The model store.")
 output_format = click.option("--format", "output_format", type=click.Choice(["table", "csv", "json"]), default="table")
 
+_MODEL_OR_SOCKET = [
+    click.option("--model", metavar="DIR", type=Path, help="The model store."),
+    click.option("--socket", metavar="PATH", type=Path, help="Ask `jobrisk serve` instead of reading a store."),
+]
 _READING = [
     click.option(
         "--timezone",
@@ -82,6 +86,18 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
         command(reading=given, **options)
 
     return _with_options(gathering, _READING)
+
+
+def model_or_socket(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets just one of `model` and `socket`."""
+
+    @functools.wraps(command)
+    def checking(model: Path | None = None, socket: Path | None = None, **options: Any) -> None:
+        if (model is None) == (socket is None):
+            raise click.UsageError("give either --model DIR or --socket PATH")
+        command(model=model, socket=socket, **options)
+
+    return _with_options(checking, _MODEL_OR_SOCKET)
 
 
 def settings(command: Command) -> Command:

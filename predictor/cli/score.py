@@ -19,8 +19,7 @@ _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
 
 @click.command()
 @click.argument("file", required=False)
-@click.option("--model", metavar="DIR", type=Path, help="The model store.")
-@click.option("--socket", metavar="PATH", type=Path, help="Ask `jobrisk serve` instead of reading a store.")
+@options.model_or_socket
 @click.option("--slurm", is_flag=True, help="Score Slurm's queue. --user, --partition and --job filter them.")
 @click.option("--running", is_flag=True, help="Score the running jobs of FILE, of --slurm, or else of the store.")
 @click.option(
@@ -53,8 +52,6 @@ def score(model: Path | None, socket: Path | None, fail_above: float | None, out
     from --slurm, or one job comes from --script and the options.
     """
     chosen = _options(**given)
-    if (model is None) == (socket is None):
-        raise click.UsageError("give either --model DIR or --socket PATH")
     errors = _show_errors(chosen.script, chosen, as_text=output_format == "table") if chosen.script else 0
     answer = ask_store(model, chosen) if model else ask_server(Path(str(socket)), chosen)
     if chosen.script:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
+from jobrisk.predictor.cli import options
+
 
 @click.command()
 @click.argument("job_id", metavar="JOBID")
-@click.option("--model", metavar="DIR", type=Path, help="The model store.")
-@click.option("--socket", metavar="PATH", type=Path, help="Ask `jobrisk serve` instead of reading a store.")
+@options.model_or_socket
 @click.option(
     "--output", metavar="FILE", type=Path, help="The job's output file.  [default: looked for by the job's id]"
 )
@@ -20,15 +21,13 @@ def why(job_id: str, model: Path | None, socket: Path | None, output: Path | Non
     from jobrisk.predictor.diagnosis.answer import Diagnosis
     from jobrisk.predictor.diagnosis.output_file import with_output
 
-    if model and not socket:
+    if model:
         from jobrisk.predictor.api import Predictor
 
         diagnosis = Predictor(model).why(job_id, read_output=False)
-    elif socket and not model:
+    else:
         from jobrisk.predictor.cli.asking import put
 
-        diagnosis = Diagnosis(**put(socket, "/why", {"job_id": job_id})["diagnosis"])
-    else:
-        raise click.UsageError("give either --model DIR or --socket PATH")
+        diagnosis = Diagnosis(**put(Path(str(socket)), "/why", {"job_id": job_id})["diagnosis"])
     diagnosis = with_output(diagnosis, output)
     click.echo(json.dumps(asdict(diagnosis), indent=1) if output_format == "json" else diagnosis.screen())

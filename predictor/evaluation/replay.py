@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Ints
-from jobrisk.features.registry import HISTORY, TOPICS, FeatureFrame, FeatureSet
+from jobrisk.features.registry import HISTORY, TOPICS, FeatureFrame, FeatureSet, frames_of_rows
 from jobrisk.features.timeline import Timeline
 from jobrisk.models.failure import FailureModel, SmoothedRates
 from jobrisk.models.records import FitRecord
@@ -73,7 +73,7 @@ def replay(
     fitted, served = fit_windows(timeline, used.tolist(), settings, runner, targets, schedule), []
     fits = [fit.serving(running="running" in targets) for fit in fitted]
     for part in np.array_split(np.argsort(as_of, kind="stable"), -(-len(rows) // JOBS_AT_ONCE)):
-        frames = {each: each.of_rows(timeline, rows[part], as_of[part], runner.each) for each in fits[0].feature_sets}
+        frames = frames_of_rows(timeline, dict.fromkeys(fits[0].feature_sets, (rows[part], as_of[part])), runner.each)
         tasks = [(fits[number], part, np.flatnonzero(window[part] == number)) for number in np.unique(window[part])]
         served += runner.local.map(_serve, tasks, "Scoring", frames)
     predicted, reliances = zip(*served, strict=True)

@@ -54,7 +54,8 @@ def advice(case: Case) -> list[list[str]]:
             found[job].append((-case.predicted[kind][job], sentence))
     # These two are only for a job with nothing to change, which they would otherwise contradict.
     for job, sentence in chain(_resubmit(case), _look_at_the_last_failure(case)):
-        found[job] = found[job] or [(0, sentence)]
+        if not (found[job] or case.predicted["edited"][job]):
+            found[job] = [(0, sentence)]
     return [[sentence for _, sentence in sorted(each, key=lambda pair: pair[0])] for each in found]
 
 
@@ -102,7 +103,8 @@ def _try_one_task(case: Case) -> _Advised:
 def _exit_code(case: Case) -> _Advised:
     evidence = case.evidence
     codes, erred = evidence.own.exit_code[evidence.like[:, 0]], evidence.own.marks["error"][evidence.like[:, 0]]
-    for job, code in _each((case.predicted["p_error"] >= LOW_RISK) & erred & (codes > 0), codes):
+    again = (case.predicted["p_error"] >= LOW_RISK) & ~case.predicted["edited"]
+    for job, code in _each(again & erred & (codes > 0), codes):
         if code in _EXIT_CODES:
             slurms = case.directives[job].startswith("slurm")
             yield job, _EXIT_CODES[code] if slurms else _EXIT_CODES[code].partition(", but sacct")[0]

@@ -6,7 +6,7 @@ from jobrisk.features.arrays import Bools
 from jobrisk.models.target import Predictions
 from jobrisk.predictor.explain.evidence import LOW_RISK, Evidence
 
-_ABOUT_THE_OLD_ERROR = ("exit code", "find out why", "this usually passes")
+EDITED = "the script has been edited since the last failure, which may have mended it"
 
 
 def edited_since_failure(evidence: Evidence, predicted: Predictions, edited_at: int | None) -> Bools:
@@ -19,8 +19,3 @@ def edited_since_failure(evidence: Evidence, predicted: Predictions, edited_at: 
         predicted["p_error"] >= np.maximum(predicted["p_fail"] / 2, LOW_RISK)
     )
     return np.asarray(saved_since & by_error)
-
-
-def after_an_edit(reasons: list[str], advice: list[str]) -> tuple[list[str], list[str]]:
-    said = "the script has been edited since the last failure, which may have mended it"
-    return [said, *reasons[:1]], [each for each in advice if not each.startswith(_ABOUT_THE_OLD_ERROR)]

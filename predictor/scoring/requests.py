@@ -67,7 +67,9 @@ class Requests:
     """When the jobs' script was last saved, if it can be seen."""
 
     @classmethod
-    def of_table(cls, given: pd.DataFrame, now: int, *, running: bool = False) -> "Requests":
+    def of_table(
+        cls, given: pd.DataFrame, now: int, *, running: bool = False, edited_at: int | None = None
+    ) -> "Requests":
         """From the readers' jobs to score, once they have ids."""
         jobs, said = complete(given), given.reindex(columns=["reason", "state"])
         latest = jobs["start"] if running else pd.Timestamp(now, unit="s", tz="UTC")
@@ -82,6 +84,7 @@ class Requests:
             np.where(holds[0] != "", *holds).tolist(),
             given["directives"].tolist() if "directives" in given else [None] * len(given),
             seconds(jobs["start"]) if running else None,
+            edited_at,
         )
 
     @classmethod

@@ -19,7 +19,7 @@ from jobrisk.features.vocabulary import HOUR
 from jobrisk.models.runner import Runner
 from jobrisk.models.target import Fit, Predictions
 from jobrisk.predictor.explain.advice import Case, advice
-from jobrisk.predictor.explain.edits import after_an_edit, edited_since_failure
+from jobrisk.predictor.explain.edits import EDITED, edited_since_failure
 from jobrisk.predictor.explain.evidence import Evidence
 from jobrisk.predictor.explain.limits import Allowed, advised_limits
 from jobrisk.predictor.explain.reasons import is_grounded, reasons
@@ -69,6 +69,7 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
         query = AsOfQuery(jobs[places], np.full(len(places), now), site, own.history)
         frames = {features: features.of_query(query) for features in serving.feature_sets}
         predicted, evidence = serving.predict(frames), Evidence(query, own.requests, table, places)
+        predicted["edited"] = edited = edited_since_failure(evidence, predicted, requests.edited_at)
         if running:
             why, what = running_reasons(evidence, predicted), running_advice(evidence, predicted)
             unexplained = predicted["p_fail"] * [not each for each in why]
@@ -81,9 +82,8 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
             why = reasons(evidence, predicted["p_fail"], fit.models["failure"], frames[HISTORY])
             what = advice(Case(evidence, predicted, allowed, array_tasks[places], [directives[at] for at in places]))
             risky = fit.record.alarms(predicted["p_fail"], frames[HISTORY].amount("application.failures_in_a_row"))
-        predicted["edited"] = edited = edited_since_failure(evidence, predicted, requests.edited_at)
         for job in np.flatnonzero(edited):
-            why[job], what[job] = after_an_edit(why[job], what[job])
+            why[job] = [EDITED, *why[job][:1]]
         predicted["warning"] = risky & ~edited & ~predicted["checkpointing"] & [is_grounded(each) for each in why]
         return predicted | {"reasons": np.fromiter(why, object), "advice": np.fromiter(what, object)}
 

@@ -24,6 +24,7 @@ _ROW_GROUP = 8_192
 class DamagedStoreError(JobriskError):
     def __init__(self, path: Path, problem: object) -> None:
         super().__init__(f"{path}: the model store is damaged ({problem}). Restore it, or run `jobrisk train` again.")
+        self.path = path
 
 
 def fresh_name(kind: str, suffix: str = "") -> str:

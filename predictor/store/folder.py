@@ -6,6 +6,7 @@ removes the files that it no longer names. Readers take no lock.
 
 import fcntl
 import json
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from jobrisk.predictor.store.manifest import OUR_NAMES, Manifest, NewerFormatErr
 MANIFEST = "manifest.json"
 LOCK = "lock"
 Result = TypeVar("Result")
+_log = logging.getLogger(__name__)
 
 
 class Store:
@@ -105,9 +107,12 @@ class Store:
             with files.reading(self.folder / manifest.carried_file) as file:
                 return dict(json.load(file))
 
-        with suppress(JobriskError):
+        try:
             return self.read(load)
-        return {}
+        except JobriskError as error:
+            if isinstance(error, DamagedStoreError) and error.path.name.startswith("carried-"):
+                _log.warning(f"{error.path} is damaged, so a deletion in this log may not find its job in the last.")
+            return {}
 
     def with_carried(self, manifest: Manifest, carried: dict[str, Any]) -> Manifest:
         if not carried or (manifest.carried_file and carried == self.carried()):
