@@ -35,7 +35,7 @@ class Chains:
         """The rows of every timeout in a chain. Looking back, the first few were deliberate too."""
         found = []
         for links in self._each:
-            earlier = np.array(links.timeouts_before(links.jobs, links.jobs.start + 1))
+            earlier = np.array(links.timeouts_back_from(links.links[:-1]))
             in_chain = np.flatnonzero(earlier[-1] >= 0)
             found.append(links.rows[np.union1d(earlier[:, in_chain], in_chain[links.timed_out[in_chain]])])
         return np.unique(np.concatenate(found))
@@ -58,7 +58,7 @@ class _Links:
         ends = np.where(timed_out | ~np.isnan(jobs.label), jobs.end, NEVER)
         self._ends, self._starts = (Stream(Events(times), self._codes.codes, marks) for times in (ends, jobs.start))
         self._start, self.end, self._limit = map(padded, (jobs.start, jobs.end, jobs.size("time_limit_s")))
-        self._links = np.append(self._carried_on_from(jobs, jobs.start + 1), -1)
+        self.links = np.append(self._carried_on_from(jobs, jobs.start + 1), -1)
 
     def _carried_on_from(self, jobs: JobArrays, as_of: Ints) -> Ints:
         # The next piece may start in the second in which the last one ends, which is known once it has started.
@@ -80,7 +80,10 @@ class _Links:
         return np.where(carried_on, previous, -1)
 
     def timeouts_before(self, jobs: JobArrays, as_of: Ints) -> list[Ints]:
-        found = [self._carried_on_from(jobs, as_of)]
+        return self.timeouts_back_from(self._carried_on_from(jobs, as_of))
+
+    def timeouts_back_from(self, last: Ints) -> list[Ints]:
+        found = [last]
         while len(found) < TIMEOUTS_IN_A_ROW:
-            found.append(self._links[found[-1]])
+            found.append(self.links[found[-1]])
         return found

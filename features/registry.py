@@ -142,7 +142,7 @@ def frames_of_rows(
     def fill_period(frame: FeatureFrame, places: Ints) -> None:
         fill(frame, places, SiteHistory(timeline.during(frame.as_of[places])), None)
 
-    tasks = [partial(fill_users, number) for number in np.flatnonzero(np.bincount(piece_of_job))]
+    tasks = [partial(fill_users, number) for number in np.flatnonzero(np.bincount(piece_of_job)).tolist()]
     for frame in (frame for each, frame in frames.items() if not each.by_user):
         period = timeline.jobs.submit.searchsorted(frame.as_of) // (2 * JOBS_IN_A_PIECE)
         tasks += [partial(fill_period, frame, np.flatnonzero(period == number)) for number in np.unique(period)]

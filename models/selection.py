@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from jobrisk.features.arrays import Floats, combined
+from jobrisk.features.arrays import Floats, Hashes, Ints, combined
 from jobrisk.features.encoding import JobArrays
 from jobrisk.features.vocabulary import DAY
 from jobrisk.models.records import LEAST_THRESHOLD
@@ -25,7 +25,7 @@ class HeldOut:
     def __init__(self, jobs: JobArrays, weights: Floats, losses: Callable[[Floats], Floats] | None = None) -> None:
         self._labels, self._weights, self._shares = jobs.label, weights, weights / weights.sum()
         self._losses = losses or (lambda risk: (risk - self._labels) ** 2)
-        self._blocks = pd.factorize(combined(jobs.group("user"), (jobs.submit // DAY).astype(np.uint64)))[0]
+        self._blocks = user_days(jobs.group("user"), jobs.submit)
 
     def loss(self, predicted: Floats) -> float:
         return float(np.sum(self._shares * self._losses(predicted)))
@@ -44,12 +44,20 @@ class HeldOut:
         return fitted if self._clearly_better(fitted(risk), risk) else Calibration()
 
     def _clearly_better(self, predicted: Floats, than: Floats) -> bool:
-        gains = self._losses(than) - self._losses(predicted)
-        gain = np.sum(self._shares * gains)
-        # One user's jobs of one day are not independent, so the error is at least that of such blocks.
-        deviations = self._shares * (gains - gain)
-        error = np.sqrt(max(np.sum(np.bincount(self._blocks, deviations) ** 2), np.sum(deviations**2)))
-        return bool(gain > MARGIN_STANDARD_ERRORS * error)
+        return is_clear_gain(self._losses(than) - self._losses(predicted), self._shares, self._blocks)
+
+
+def user_days(user: Hashes, submit: Ints) -> Ints:
+    """A number for each user's jobs of one day. They are not independent, so errors are counted by such blocks."""
+    return pd.factorize(combined(user, (submit // DAY).astype(np.uint64)))[0]
+
+
+def is_clear_gain(gains: Floats, shares: Floats, blocks: Ints) -> bool:
+    """Whether the jobs' mean gain, in which each has its share, is too large for chance."""
+    gain = np.sum(shares * gains)
+    deviations = shares * (gains - gain)
+    error = np.sqrt(max(np.sum(np.bincount(blocks, deviations) ** 2), np.sum(deviations**2)))
+    return bool(gain > MARGIN_STANDARD_ERRORS * error)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from jobrisk.features.errors import JobriskError
     from jobrisk.features.labels import LabelPolicy
     from jobrisk.models.settings import Settings
-    from jobrisk.predictor.api import Predictor, job_features, write_report
+    from jobrisk.predictor.api import Predictor, audit_slurm, job_features, write_report
     from jobrisk.predictor.auditing.summary import Audit, audit
     from jobrisk.predictor.evaluation.result import Evaluation, evaluate
     from jobrisk.predictor.readers.logs import read_jobs
@@ -23,6 +23,7 @@ __all__ = [
     "Predictor",
     "Settings",
     "audit",
+    "audit_slurm",
     "check_script",
     "evaluate",
     "job_features",
@@ -35,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Audit": "predictor.auditing.summary",
     "audit": "predictor.auditing.summary",
+    "audit_slurm": "predictor.api",
     "write_report": "predictor.api",
     "job_features": "predictor.api",
     "Evaluation": "predictor.evaluation.result",

@@ -18,9 +18,11 @@ import pyarrow as pa
 from jobrisk.features.arrays import Bools, Floats
 from jobrisk.features.encoding import encode
 from jobrisk.features.errors import ArgumentError, JobriskError
+from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.registry import HISTORY, MEMORY, QUEUE, frames_of_rows
 from jobrisk.features.schema import AT_SUBMISSION, NEVER, complete, iso, timestamps
 from jobrisk.features.timeline import Timeline, times_at
+from jobrisk.features.vocabulary import DAY
 from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner, Track
 from jobrisk.models.schedule import Window
@@ -32,7 +34,7 @@ from jobrisk.predictor.output.directives import DIRECTIVES
 from jobrisk.predictor.output.scores import COLUMNS
 from jobrisk.predictor.readers.logs import read_history, read_jobs, read_records, require_jobs
 from jobrisk.predictor.readers.options import Reading
-from jobrisk.predictor.readers.sources import Logs
+from jobrisk.predictor.readers.sources import Logs, site_name
 from jobrisk.predictor.readers.times import read_moment, zone_name
 from jobrisk.predictor.scoring.known_jobs import KnownJobs
 from jobrisk.predictor.scoring.partitions import STUCK, on_each_partition
@@ -46,8 +48,10 @@ from jobrisk.predictor.store.manifest import Manifest
 from jobrisk.predictor.store.training import Arrival
 
 if TYPE_CHECKING:
+    from jobrisk.predictor.auditing.selection import Choices
     from jobrisk.predictor.auditing.summary import Audit
     from jobrisk.predictor.evaluation.result import Evaluation
+    from jobrisk.predictor.evaluation.status import Status
 
 _log = logging.getLogger(__name__)
 
@@ -131,7 +135,7 @@ class Predictor:
             raise fetched.problem
         training.train(
             store,
-            lambda: Arrival(fetched.jobs, fetched.read_until, partitions=fetched.partitions),
+            lambda: _arrival(fetched, now),
             settings or Settings(),
             timezone,
             int(time.time()),
@@ -145,8 +149,7 @@ class Predictor:
         now, runner, timezone = int(time.time()), Runner(track), self.manifest.timezone
         start = None if since is None else _past_moment(since, timezone, now)
         fetched = slurm.fetch(_known_of_slurm(self._store), start, now, runner)
-        arrival = Arrival(fetched.jobs, fetched.read_until, partitions=fetched.partitions)
-        refitted = training.update(self._store, arrival, timezone, int(time.time()), runner)
+        refitted = training.update(self._store, _arrival(fetched, now), timezone, int(time.time()), runner)
         self._after_slurm(fetched)
         return refitted
 
@@ -169,6 +172,35 @@ class Predictor:
     def ages(self, now: int) -> tuple[int, int]:
         """The seconds since the serving window began, and since the last event on record."""
         return self._store.read(lambda manifest: self._store.ages(manifest, now))
+
+    def status(self, now: str | datetime | None = None) -> "Status":
+        """Whether the store is kept up, and how well its models have predicted the jobs of the last weeks."""
+        from jobrisk.predictor.evaluation.status import status
+
+        as_of = self.moment(now)
+        return self._store.read(lambda manifest: status(self._store, manifest, as_of))
+
+    def audit(
+        self,
+        policy: LabelPolicy | None = None,
+        *,
+        compare_at: str | datetime | None = None,
+        anonymize: bool = False,
+        timezone: str | None = None,
+        **choices: Unpack["Choices"],
+    ) -> "Audit":
+        """`audit` on the stored history, of which it reads only what it needs. The labels and zone are the store's."""
+        from jobrisk.predictor.auditing.selection import Selection
+        from jobrisk.predictor.auditing.summary import audit_jobs, compared_at
+
+        def audited(manifest: Manifest) -> "Audit":
+            history, zone = self._store.history(manifest), timezone or manifest.timezone
+            selection = Selection.of(choices, zone).ending_by(history.last_event(int(time.time())) or 0)
+            jobs, labels = lookback.jobs_between(history, *selection.context), policy or manifest.settings.policy
+            moment = compared_at(compare_at, zone)
+            return audit_jobs(jobs, labels, selection, moment, site_name(jobs), anonymize=anonymize)
+
+        return self._store.read(audited)
 
     def update(self, logs: Logs | None = None, *, track: Track | None = None, **reading: Unpack[Reading]) -> bool:
         """Add records to the store, and refit if a window is due or the model is stale.
@@ -380,6 +412,28 @@ def job_features(
     return keys.join(pd.DataFrame(columns, rows))
 
 
+def audit_slurm(
+    policy: LabelPolicy | None = None,
+    *,
+    compare_at: str | datetime | None = None,
+    anonymize: bool = False,
+    timezone: str | None = None,
+    track: Track | None = None,
+    **choices: Unpack["Choices"],
+) -> "Audit":
+    """`audit` on what this machine's Slurm has recorded. Without `since`, it is of a week."""
+    from jobrisk.predictor.auditing.selection import Selection
+    from jobrisk.predictor.auditing.summary import audit_jobs, compared_at
+
+    selection, moment, now = Selection.of(choices, timezone), compared_at(compare_at, timezone), int(time.time())
+    if selection.since > now:
+        raise ArgumentError(f"since should be in the past, found {iso(selection.since)}")
+    selection = dataclasses.replace(selection, since=selection.since or min(selection.until, now) - 7 * DAY)
+    first, last = (selection := selection.ending_by(now)).context
+    jobs = complete(slurm.between(first, min(last, now + 1), Runner(track))).reset_index(drop=True)
+    return audit_jobs(jobs, policy or LabelPolicy(), selection, moment, site_name(jobs), anonymize=anonymize)
+
+
 def write_report(result: "Audit | Evaluation", path: str | os.PathLike[str]) -> None:
     """Write what `audit` or `evaluate` gave as one HTML file, which only its owner can read."""
     # Imported here, so that scoring does not wait for the charts, nor an audit for the learning libraries.
@@ -397,6 +451,11 @@ def write_report(result: "Audit | Evaluation", path: str | os.PathLike[str]) -> 
 
 def _known_of_slurm(store: Store) -> slurm.Known:
     return store.read(lambda manifest: slurm.Known(store.history(manifest), manifest.slurm_read_until))
+
+
+def _arrival(fetched: slurm.Fetched, now: int) -> Arrival:
+    complete_at = None if fetched.problem else now
+    return Arrival(fetched.jobs, fetched.read_until, partitions=fetched.partitions, complete_at=complete_at)
 
 
 def _past_moment(since: str | datetime, timezone: str, now: int) -> int:

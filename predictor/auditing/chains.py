@@ -5,10 +5,10 @@ import pandas as pd
 
 from jobrisk.features.arrays import Ints
 from jobrisk.features.labels import KINDS
-from jobrisk.features.schema import NEVER, iso
+from jobrisk.features.schema import NEVER
 from jobrisk.features.timeline import CONTEXT_S
-from jobrisk.predictor.auditing.costs import COSTS, amounts, costliest
-from jobrisk.predictor.auditing.runs import Log
+from jobrisk.predictor.auditing.costs import with_names
+from jobrisk.predictor.auditing.runs import COSTS, Log, costliest
 
 FATES = (
     "possibly transient",
@@ -17,17 +17,19 @@ FATES = (
     "kept failing",
     "abandoned",
     "too recent to tell",
+    "timed out, then succeeded unchanged",
 )
+TRANSIENT, CHANGED, SIMILAR, KEPT_FAILING, ABANDONED, TOO_RECENT, TIMED_OUT = range(len(FATES))
 FEWEST_TRIES_IN_A_LOOP = 3
-_MOST_LOOPS = 10
 
 
 def follow(log: Log) -> pd.DataFrame:
-    """The failed jobs, each with its `fate`, and its place in a `loop` that no success of its application broke.
+    """The failed jobs, each with its `fate` in FATES, and its `loop`, which no success of its application broke.
 
     Deliberate timeouts are left out, since what follows one is no retry.
     """
-    runs = log.runs[~log.runs["deliberate"]]
+    needed = ["failed", "kind", "submit", "end", "application", "same_text", "request"]
+    runs = log.runs.loc[~log.runs["deliberate"], needed]
     failed, places = runs["failed"].to_numpy(), np.arange(len(runs))
     exact, wider = (_resubmissions(runs, group) for group in ("same_text", "application"))
     # A job that is the exact resubmission of one failure does not answer another as well.
@@ -36,17 +38,20 @@ def follow(log: Log) -> pd.DataFrame:
     same_text, same_request = (
         runs[name].to_numpy() == runs[name].to_numpy()[last] for name in ("same_text", "request")
     )
-    conditions = [
-        ~failed[last] & same_text & same_request,
-        ~failed[last] & same_text,
-        ~failed[last],
-        (tries > 0) | np.isin(places, follower),
-        runs["end"].to_numpy() + CONTEXT_S < log.every["submit"].max(),
-    ]
+    unchanged = ~failed[last] & same_text & same_request
+    conditions = {
+        TIMED_OUT: unchanged & (runs["kind"].to_numpy() == KINDS.index("timeout")),
+        TRANSIENT: unchanged,
+        CHANGED: ~failed[last] & same_text,
+        SIMILAR: ~failed[last],
+        KEPT_FAILING: (tries > 0) | np.isin(places, follower),
+        ABANDONED: runs["end"].to_numpy() + CONTEXT_S < log.every["submit"].max(),
+    }
     successes = (~runs["failed"]).groupby(runs["application"]).cumsum().to_numpy()
     loop, left = _to_the_end(np.where(successes[follower] == successes, follower, -1))
-    found = {"fate": np.select(conditions, FATES[:-1], FATES[-1]), "tries": tries, "succeeded": ~failed[last]}
-    return runs.assign(**found, loop=loop, failures_left=left)[failed]
+    fate = np.select(list(conditions.values()), list(conditions), TOO_RECENT)
+    found = {"fate": fate, "tries": tries, "succeeded": ~failed[last], "loop": loop, "failures_left": left}
+    return log.losses.assign(**{name: values[failed] for name, values in found.items()})
 
 
 def _resubmissions(runs: pd.DataFrame, group: str) -> Ints:
@@ -74,28 +79,19 @@ def _to_the_end(follower: Ints) -> tuple[Ints, Ints]:
 
 
 def fates(failures: pd.DataFrame) -> pd.DataFrame:
-    sums = amounts(failures)[COSTS].assign(at_first_retry=failures["succeeded"] & (failures["tries"] == 1))
+    sums = failures[COSTS].assign(at_first_retry=failures["succeeded"] & (failures["tries"] == 1))
     sums["timeouts"] = failures["kind"] == KINDS.index("timeout")
-    table = sums.groupby(failures["fate"]).sum().reindex(list(FATES), fill_value=0)
+    table = sums.groupby(failures["fate"]).sum().reindex(range(len(FATES)), fill_value=0)
     table.insert(1, "share", table["failed"] / max(len(failures), 1))
-    return table.reset_index()
+    return table.rename(index=FATES.__getitem__).reset_index()
 
 
 def loops(log: Log, failures: pd.DataFrame) -> pd.DataFrame:
-    """The costliest chains in which one failure followed another."""
+    """The chains in which one failure followed another, costliest first."""
     chains = failures.groupby("loop")
-    in_a_row = chains["failures_left"].max() + 1
-    table = amounts(failures)[COSTS].groupby(failures["loop"]).sum()
-    rows = []
-    for last, costs in costliest(table[in_a_row >= FEWEST_TRIES_IN_A_LOOP], _MOST_LOOPS).to_dict("index").items():
-        chain = failures[failures["loop"] == last]
-        about = {"user": log.jobs["user"][chain.index[0]], "application": log.described(chain.index)}
-        when = {"from": iso(chain["submit"].min())[:10], "to": iso(chain["end"].max())[:10]}
-        rows.append(
-            about
-            | {"tries": in_a_row.at[last]}
-            | costs
-            | when
-            | {"then": "succeeded" if chain["succeeded"].all() else "stopped"}
-        )
-    return pd.DataFrame(rows)
+    tries = chains["failures_left"].max() - chains["failures_left"].min() + 1
+    table = pd.concat([tries.rename("tries"), chains[COSTS].sum()], axis=1)
+    for name, moments in (("from", chains["submit"].min()), ("to", chains["end"].max())):
+        table[name] = moments.to_numpy().astype("datetime64[s]").astype("datetime64[D]").astype(str)
+    table["then"] = np.where(chains["succeeded"].all(), "succeeded", "stopped")
+    return with_names(log, failures, "loop", costliest(table[tries >= FEWEST_TRIES_IN_A_LOOP]))

@@ -1,4 +1,4 @@
-"""Success and waits before and after a date: as they were, and as if the mix of work had stayed the same."""
+"""What has changed: since the period before, and before and after a date, also as if the mix of work had not."""
 
 import math
 
@@ -8,7 +8,18 @@ import pandas as pd
 from jobrisk.features.schema import NEVER, iso
 from jobrisk.predictor.auditing.runs import Log, UnsupportedError
 
-_MOST_PARTITIONS = 15
+_MOST_PARTITIONS = 100
+_LOSSES = ["failed", "lost_core_hours"]
+
+
+def since_previous(log: Log, previous: Log) -> pd.DataFrame:
+    """Each user's losses in both periods, by how much they have grown."""
+    sums = [each.losses.groupby(each.jobs["user"][each.losses.index])[_LOSSES].sum() for each in (log, previous)]
+    table = sums[0].join(sums[1].add_prefix("previous_"), how="outer").fillna(0)
+    table = table.astype(dict.fromkeys(("failed", "previous_failed"), np.int64))
+    table["change_core_hours"] = table["lost_core_hours"] - table["previous_lost_core_hours"]
+    order = np.lexsort((table["previous_failed"] - table["failed"], -table["change_core_hours"]))
+    return table.iloc[order].reset_index()
 
 
 def before_and_after(log: Log, moment: int) -> pd.DataFrame:
@@ -61,4 +72,4 @@ def _change_within(runs: pd.DataFrame, strata: "pd.Series[int]", column: str) ->
     shares = weights / weights.sum()
     mean = float((shares * change).sum())
     variance = float(((shares * (change - mean)) ** 2).sum()) * len(change) / (len(change) - 1 or math.nan)
-    return mean, 1.96 * math.sqrt(variance)
+    return mean, 1.96 * math.sqrt(variance or math.nan)

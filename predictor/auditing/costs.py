@@ -5,13 +5,12 @@ import signal
 import numpy as np
 import pandas as pd
 
+from jobrisk.features.arrays import Ints
 from jobrisk.features.labels import KINDS
-from jobrisk.features.schema import iso
-from jobrisk.features.vocabulary import DAY
-from jobrisk.predictor.auditing.runs import Log
+from jobrisk.predictor.auditing.runs import COSTS, Log, costliest
+from jobrisk.predictor.output.document import MOST_ROWS, with_remainder
+from jobrisk.predictor.output.periods import periods
 
-MOST_ROWS = 15
-COSTS = ["failed", "failed_core_hours", "failed_gpu_hours"]
 _MEANINGS = {
     0: "none given",
     1: "general error",
@@ -27,43 +26,42 @@ _MEANINGS = {
     181: "signal 53: Slurm could not open the output file",
     255: "general error, often from MPI or ssh",
 }
-_PERIODS_DAYS = (1, 7, 28, 91)
-_MOST_PERIODS = 60
+_MOST_PERIODS = 40
+_AMOUNTS = [*COSTS, "deliberate", "core_hours", "gpu_hours", "deliberate_core_hours"]
 
 
-def amounts(runs: pd.DataFrame) -> pd.DataFrame:
-    """What each job adds to a total."""
-    every = runs[["core_hours", "gpu_hours"]]
-    lost = every.mul(runs["failed"], axis=0).add_prefix("failed_")
-    counts = runs[["failed", "deliberate"]].astype(np.int64).assign(jobs=1)[["jobs", "failed", "deliberate"]]
-    return pd.concat([counts, every, lost], axis=1).assign(
-        deliberate_core_hours=runs["core_hours"] * runs["deliberate"]
-    )
+def totals(log: Log) -> dict[str, float]:
+    sums = {name: log.runs[name].sum().item() for name in _AMOUNTS}
+    return {"jobs": len(log.runs), **sums, "other_jobs": len(log.every) - len(log.runs)}
 
 
-def costliest(table: pd.DataFrame, most: int = MOST_ROWS) -> pd.DataFrame:
-    """Deliberate timeouts are no cost."""
-    wasted = table["failed_core_hours"] - table.get("deliberate_core_hours", 0)
-    return table.iloc[np.lexsort((-table["failed"], -wasted))[:most]]
+def with_names(log: Log, runs: pd.DataFrame, group: str, table: pd.DataFrame) -> pd.DataFrame:
+    """A table of some groups of these runs, after their users and applications. It is cut, since naming is slow."""
+    names = log.described(runs, group, table.index[: MOST_ROWS + 1])
+    return with_remainder(pd.concat([names, table.reset_index(drop=True)], axis=1))
 
 
 def by_kind(log: Log) -> pd.DataFrame:
     failures = log.runs[log.runs["failed"]]
-    sums = amounts(failures)[COSTS].groupby(failures["kind"].mask(failures["deliberate"], len(KINDS))).sum()
+    kind = failures["kind"].mask(failures["deliberate"], len(KINDS))
+    sums = failures[[*COSTS, "deliberate_core_hours"]].groupby(kind).sum()
     return costliest(sums.rename(index=(*KINDS, "deliberate_timeout").__getitem__)).reset_index()
 
 
+def errors(log: Log) -> pd.DataFrame:
+    """Only of these does the exit code tell. After a timeout or a node's failure, it tells of the kill."""
+    return log.losses[log.losses["kind"] == KINDS.index("error")].dropna(subset="exit_code")
+
+
 def by_exit_code(log: Log) -> pd.DataFrame:
-    """Of errors only: after a timeout or a node's failure, the code tells of the kill."""
     log.require("exit_code")
-    errors = log.runs[log.runs["failed"] & (log.runs["kind"] == KINDS.index("error"))].dropna(subset="exit_code")
-    codes = errors["exit_code"].astype(np.int64)
-    table = amounts(errors)[COSTS].groupby(codes).sum()
-    quick = (errors["end"] - errors["start"]).between(0, 59).groupby(codes).mean()
+    erred = errors(log)
+    codes = erred["exit_code"].astype(np.int64)
+    table = erred[COSTS].groupby(codes).sum()
+    quick = (erred["end"] - erred["start"]).between(0, 59).groupby(codes).mean()
     table = table.assign(under_a_minute_share=quick if log.jobs["start"].notna().any() else np.nan)
-    table = table.loc[table.nlargest(MOST_ROWS // 2, "failed").index.union(costliest(table, MOST_ROWS // 2).index)]
     table.insert(0, "meaning", [meaning(code) for code in table.index])
-    return table.sort_values("failed", ascending=False, kind="stable").reset_index()
+    return costliest(table).reset_index()
 
 
 def meaning(code: int) -> str:
@@ -76,29 +74,31 @@ def meaning(code: int) -> str:
 
 def by_text(log: Log, column: str) -> pd.DataFrame:
     log.require(column)
-    return costliest(_with_rates(amounts(log.runs).groupby(log.jobs[column]).sum())).reset_index()
+    which, names = pd.factorize(log.jobs[column].fillna("(none)"))
+    table = costliest(_with_rates(log.runs, which[log.runs.index]))
+    return table.set_axis(names.take(table.index.to_numpy())).rename_axis(column).reset_index()
 
 
 def by_application(log: Log) -> pd.DataFrame:
-    table = costliest(_with_rates(amounts(log.runs).groupby(log.runs["application"]).sum()))
-    rows = [log.runs.index[log.runs["application"] == code] for code in table.index]
-    about = {"user": [log.jobs["user"][each[0]] for each in rows], "application": list(map(log.described, rows))}
-    return pd.concat([pd.DataFrame(about), table.reset_index(drop=True)], axis=1)
+    table = _with_rates(log.runs, log.runs["application"].to_numpy())
+    return with_names(log, log.runs, "application", costliest(table[table["failed"] > 0]))
 
 
-def over_time(log: Log) -> pd.DataFrame:
-    end = log.runs["end"]
-    days = next((days for days in _PERIODS_DAYS if np.ptp(end) <= _MOST_PERIODS * days * DAY), 365)
-    first = end.min() // DAY * DAY
-    table = _with_rates(amounts(log.runs).groupby(end - (end - first) % (days * DAY)).sum())
-    return table.rename(index=lambda moment: iso(moment)[:10]).rename_axis("from").reset_index()
+def over_time(log: Log, covered: tuple[int, int]) -> pd.DataFrame:
+    """By when the jobs ended. A period in which none did has no rates."""
+    period, table = periods(log.runs["end"].to_numpy(), covered, _MOST_PERIODS)
+    sums = _with_rates(log.runs, period)
+    empty = {name: 0 for name in sums if not str(name).endswith("share")}
+    return table.join(sums).fillna(empty).astype({"jobs": np.int64, "failed": np.int64})
 
 
-def _with_rates(sums: pd.DataFrame) -> pd.DataFrame:
+def _with_rates(runs: pd.DataFrame, groups: Ints) -> pd.DataFrame:
+    grouped = runs[_AMOUNTS].groupby(groups)
+    sums = grouped.sum().assign(jobs=grouped.size())
     shares = {
         "failed_share": sums["failed"] / sums["jobs"],
         "core_hour_share": sums["failed_core_hours"] / sums["core_hours"],
+        "lost_share": sums["lost_core_hours"] / sums["core_hours"],
     }
-    return sums.assign(**shares)[
-        "jobs failed failed_share failed_core_hours core_hour_share failed_gpu_hours deliberate_core_hours".split()
-    ]
+    columns = "jobs failed failed_share failed_core_hours core_hour_share failed_gpu_hours deliberate_core_hours"
+    return sums.assign(**shares)[[*columns.split(), "lost_core_hours", "lost_share"]]

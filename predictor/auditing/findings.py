@@ -6,19 +6,23 @@ from typing import Any
 
 import pandas as pd
 
-from jobrisk.predictor.output.wording import counted, percent
+from jobrisk.features.labels import KINDS
+from jobrisk.predictor.auditing import chains, costs
+from jobrisk.predictor.auditing.runs import Log, costliest
+from jobrisk.predictor.output.wording import amount, clock, counted, memory, percent
 
-MOST_FINDINGS = 6
+MOST_OF_FAILURES, MOST_CONTACTS = 5, 3
 NOTABLE_SHARE = 0.1
+LEAST_CONTACT_SHARE = 0.05
 _KIND_ACTIONS = {
     "timeout": (
         "Jobs run into their time limit",
-        "Point the costliest users to checkpoints and to the limit that jobrisk score advises. jobrisk watch can "
-        "tell them while the job still runs.",
+        "Point these users to checkpoints, and to the limit that jobrisk score advises. jobrisk watch can tell them "
+        "while the job still runs.",
     ),
     "out_of_memory": (
         "Jobs run out of memory",
-        "Review the default memory, and tell the costliest users what to ask for.",
+        "Review the default memory, and tell these users what to ask for.",
     ),
     "node_fail": ("Nodes fail under jobs", "Check the hardware logs, and let such jobs be requeued."),
 }
@@ -34,95 +38,188 @@ class Finding:
     title: str
     evidence: str
     core_hours: float
+    """The most that acting on it could have saved. It is 0 where that cannot be told in core-hours."""
     action: str
+    table: str
+    """Which of the audit's tables has the evidence."""
+    who: tuple[str, ...] = ()
+    other_cost: str = ""
+    """What it costs, if not in failed work."""
 
 
-def findings(tables: Mapping[str, pd.DataFrame], totals: Mapping[str, float], exclude: str) -> list[Finding]:
-    """Costliest first. Findings may overlap: one job can be part of several."""
+def findings(log: Log, failures: pd.DataFrame, tables: Mapping[str, pd.DataFrame], exclude: str) -> list[Finding]:
+    """Costliest first. One job can be part of several. `failures` are the log's losses, with their fates."""
+    of_failures = sorted(_Failures(log, failures, tables).findings(), key=lambda each: -each.core_hours)
     # What is the site's own to mend always has a place.
-    own, others = (
-        list(_of_site(tables, exclude)),
-        sorted(_of_failures(tables, totals), key=lambda each: -each.core_hours),
-    )
-    return sorted((own + others)[:MOST_FINDINGS], key=lambda each: -each.core_hours)
+    every = [*_of_site(tables, exclude), *of_failures[:MOST_OF_FAILURES], *_of_requests(tables), *_of_stalls(tables)]
+    return sorted(every, key=lambda each: -each.core_hours)
 
 
 def _of_site(tables: Mapping[str, pd.DataFrame], exclude: str) -> Iterator[Finding]:
     for worst, nodes in _led_by(tables, "suspect_nodes", "failed"):
         yield Finding(
-            f"{counted(len(nodes), 'suspect node')}",
-            f"{worst['node']} failed {worst['failed']:,} of {worst['jobs']:,} jobs, for {worst['users']} users, "
-            f"from {worst['from']} to {worst['to']}. Their work explains {percent(worst['expected_share'])}.",
-            nodes["failed_core_hours"].sum(),
-            f"Check their logs for those dates. If the fault lasts, drain them; users can give --exclude={exclude}",
+            f"Node {worst['node']} is suspect" if len(nodes) == 1 else f"{len(nodes):,} nodes are suspect",
+            f"{worst['node']} failed {worst['failed']:,} of {worst['jobs']:,} jobs from {worst['from']} to "
+            f"{worst['to']}, where their users and applications explain {percent(worst['expected_share'])}.",
+            nodes["lost_core_hours"].sum(),
+            f"Check the logs for those dates. If the fault lasts, drain the nodes. Users can give --exclude={exclude}",
+            "suspect_nodes",
         )
-    for worst, incidents in _led_by(tables, "incidents", "failed_core_hours"):
+    for worst, incidents in _led_by(tables, "incidents", "lost_core_hours"):
         yield Finding(
             f"{counted(len(incidents), 'incident')}, when many users failed together",
-            f"From {worst['from']} to {worst['to']}, {worst['failed']:,} jobs of {worst['users']} users failed.",
-            incidents["failed_core_hours"].sum(),
+            f"{'In the costliest, ' * (len(incidents) > 1)}{counted(worst['failed'], 'job')} failed from "
+            f"{worst['from']} to {worst['to']}. It struck {worst['users']} users.",
+            incidents["lost_core_hours"].sum(),
             "Match the times against the logs of the file systems, network, scheduler and power.",
+            "incidents",
         )
+
+
+def _of_stalls(tables: Mapping[str, pd.DataFrame]) -> Iterator[Finding]:
     for worst, stalls in _led_by(tables, "stalls", "idle_core_hours"):
         yield Finding(
             f"{counted(len(stalls), 'stall')}, with work waiting and the machine half idle",
-            f"From {worst['from']}, nothing started for {worst['hours']:.1f} hours while "
-            f"{worst['users_waiting']} users waited. The cost is idle time, not failed work.",
-            stalls["idle_core_hours"].sum(),
+            f"From {worst['from']}, nothing started for {worst['hours']:.1f} hours while {worst['users_waiting']} "
+            "users waited. Maintenance looks the same, so no saving is claimed.",
+            0,
             "Set aside planned maintenance and reservations. For the rest, read the scheduler's log.",
+            "stalls",
+            other_cost=f"{stalls['idle_core_hours'].sum():,.0f} idle core-hours",
         )
 
 
-def _of_failures(tables: Mapping[str, pd.DataFrame], totals: Mapping[str, float]) -> Iterator[Finding]:
-    def is_notable(row: "pd.Series[float]", share: float = NOTABLE_SHARE) -> bool:
-        return any(row[cost] >= share * totals[cost] > 0 for cost in ("failed", "failed_core_hours"))
-
-    def of_all(row: "pd.Series[float]") -> str:
-        return f"{row['failed']:,.0f} jobs, {percent(row['failed'] / totals['failed'])} of all failures"
-
-    for _, kind in tables["by_kind"].iterrows():
-        if kind["kind"] in _KIND_ACTIONS and is_notable(kind):
-            title, action = _KIND_ACTIONS[kind["kind"]]
-            yield Finding(title, f"{of_all(kind)}.", kind["failed_core_hours"], action)
-    if is_notable(transient := tables["transient"].iloc[0]):
-        yield Finding(
-            "Failures that passed when submitted again with the same request",
-            f"{of_all(transient)}, without timeouts; {transient['at_first_retry']:,} passed at the first retry. "
-            "The log cannot see an edited script, so this is an upper bound on what the site could remove.",
-            transient["failed_core_hours"],
-            "Read the output of a few. If the cause is the site's, switch on the node checks and compare.",
-        )
-    for loop, _ in _led_by(tables, "loops", "failed_core_hours"):
-        if not is_notable(loop, NOTABLE_SHARE / 10):
-            break
-        yield Finding(
-            f"{loop['user']} failed {loop['tries']:,} times in a row",
-            f"{loop['application']}: {loop['failed']:,} failed jobs from {loop['from']} to {loop['to']}.",
-            loop["failed_core_hours"],
-            "Offer help. The submission hook warns of such repeats.",
-        )
-    for code, _ in _led_by(tables, "by_exit_code", "failed"):
-        if is_notable(code):
-            quick = code["under_a_minute_share"]
+def _of_requests(tables: Mapping[str, pd.DataFrame]) -> Iterator[Finding]:
+    for what, spare, unit, effect, columns, asked, used in (
+        (
+            *(
+                "memory",
+                "spare_gb_hours",
+                "GB-hours held for nothing",
+                "Where nodes are shared, that keeps cores idle.",
+            ),
+            *(["asks_for_mb", "largest_peak_mb", "would_do_mb"], memory, amount),
+        ),
+        (
+            *(
+                "time",
+                "spare_core_hours",
+                "core-hours planned for nothing",
+                "That burns nothing, but hinders backfill.",
+            ),
+            *(["asks_for_s", "longest_run_s", "would_do_s"], clock, clock),
+        ),
+    ):
+        if len(table := tables.get(f"too_much_{what}", pd.DataFrame())):
+            top = table[:MOST_CONTACTS][table[spare][:MOST_CONTACTS] >= LEAST_CONTACT_SHARE * table[spare].iloc[0]]
             yield Finding(
-                f"Exit code {code['exit_code']} ({code['meaning']}) is the commonest error",
-                of_all(code) + ("." if pd.isna(quick) else f"; {percent(quick)} of them ran for under a minute."),
-                code["failed_core_hours"],
-                _CODE_ACTIONS.get(code["exit_code"], "Read the output of a few, to see if they share one cause."),
+                f"Jobs ask for far more {what} than they use",
+                f"{counted(int(table['jobs'].sum()), 'job')} would have been safe with half or less. {effect}",
+                0,
+                "Pass these figures on. jobrisk score gives such advice on each job.",
+                f"too_much_{what}",
+                tuple(
+                    f"{user}, {application}: asks for {asked(request)} and uses {used(most)} at most, "
+                    f"so {asked(enough)} would do"
+                    for user, application, request, most, enough in top[["user", "application", *columns]].to_numpy()
+                ),
+                f"{table[spare].sum():,.0f} {unit}",
             )
-    for _, user in tables["by_user"].head(1).iterrows():
-        if (
-            (wasted := user["failed_core_hours"] - user["deliberate_core_hours"])
-            >= NOTABLE_SHARE * totals["failed_core_hours"]
-            > 0
+
+
+class _Failures:
+    """Each of its findings is about some of the losses, and names those who had most of their cost."""
+
+    def __init__(self, log: Log, failures: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> None:
+        self._log, self._all, self._tables = log, failures, tables
+        self._cost = "lost_core_hours" if failures["lost_core_hours"].any() else "failed"
+
+    def findings(self) -> Iterator[Finding]:
+        for kind, (title, action) in _KIND_ACTIONS.items():
+            if self._is_notable(some := self._all[self._all["kind"] == KINDS.index(kind)]):
+                yield self._finding(some, title, "", action, "by_kind", blameless=kind == "node_fail")
+        if self._is_notable(some := self._all[self._all["fate"] == chains.TRANSIENT]):
+            title = "Failures that passed when submitted again with the same request"
+            said = " The log cannot see an edited script, so the site may not be the cause of them all."
+            action = "Read the output of a few. If the cause is the site's, switch on the node checks and compare."
+            yield self._finding(some, title, said, action, "resubmissions")
+        yield from self._of_exit_codes()
+        yield from self._of_one_user()
+
+    def _of_exit_codes(self) -> Iterator[Finding]:
+        """The costliest code, and the commonest, which may cost little but users' time."""
+        if (table := self._tables.get("by_exit_code", pd.DataFrame())).empty:
+            return
+        errors = costs.errors(self._log)
+        for _, code in table.iloc[sorted({0, int(table["failed"].argmax())})].iterrows():
+            some = errors[errors["exit_code"] == code["exit_code"]]
+            if self._is_notable(some) or len(some) >= 3 * NOTABLE_SHARE * len(self._all):
+                quick = code["under_a_minute_share"]
+                yield self._finding(
+                    some,
+                    f"Jobs end with exit code {code['exit_code']} ({code['meaning']})",
+                    f" {percent(quick).capitalize()} of them ran for under a minute." if quick >= 0.5 else "",
+                    _CODE_ACTIONS.get(code["exit_code"], "Read the output of a few, to see if they share one cause."),
+                    "by_exit_code",
+                )
+
+    def _of_one_user(self) -> Iterator[Finding]:
+        total = self._all[self._cost].sum()
+        for _, loop in self._tables["loops"].head(1).iterrows():
+            if loop[self._cost] >= NOTABLE_SHARE / 2 * total:
+                yield Finding(
+                    f"{loop['user']} failed {loop['tries']:,} times in a row",
+                    f"{loop['application']}: {loop['failed']:,} failed jobs from {loop['from']} to {loop['to']}.",
+                    loop["lost_core_hours"],
+                    "Offer help. The submission hook warns of such repeats.",
+                    "loops",
+                )
+        if len(by_user := self._all.groupby("user")[self._cost].sum()) > 1 and (
+            by_user.max() >= max(NOTABLE_SHARE, 1.5 / len(by_user)) * total
         ):
-            yield Finding(
-                f"{user['user']} has {percent(wasted / totals['failed_core_hours'])} of the failed core-hours",
-                f"{user['failed']:,} of their {user['jobs']:,} jobs failed."
-                + " Their deliberate timeouts are not in this cost." * bool(user["deliberate_core_hours"]),
-                wasted,
-                "Ask whether those failures are expected, and offer help.",
+            some = self._all[self._all["user"] == by_user.idxmax()]
+            user, of = (
+                self._log.jobs["user"][some.index[0]],
+                "failures" if self._cost == "failed" else "lost core-hours",
             )
+            title = f"{user} has {percent(by_user.max() / total)} of the {of}"
+            theirs = self._log.runs[self._log.runs["user"] == by_user.idxmax()]
+            failed, deliberate = int(theirs["failed"].sum()), int(theirs["deliberate"].sum())
+            yield Finding(
+                title,
+                f"{failed:,} of their {counted(len(theirs), 'job')} failed"
+                + (f", {deliberate:,} of them on purpose, which are not in this cost." if deliberate else "."),
+                float(some["lost_core_hours"].sum()),
+                "Ask whether those failures are expected, and offer help.",
+                "by_user",
+                tuple(self._contacts(some, by="application")),
+            )
+
+    def _is_notable(self, some: pd.DataFrame) -> bool:
+        return bool(some[self._cost].sum() >= NOTABLE_SHARE * self._all[self._cost].sum() > 0)
+
+    def _finding(
+        self, some: pd.DataFrame, title: str, more: str, action: str, table: str, *, blameless: bool = False
+    ) -> Finding:
+        share = percent(len(some) / len(self._all))
+        evidence = f"{counted(len(some), 'job')}, which is {share} of the unintended failures.{more}"
+        who = () if blameless else tuple(self._contacts(some, by="user"))
+        return Finding(title, evidence, float(some["lost_core_hours"].sum()), action, table, who)
+
+    def _contacts(self, some: pd.DataFrame, by: str) -> Iterator[str]:
+        """The users or applications with most of the cost. The first is named even if the cost is spread thin."""
+        sums = costliest(some.groupby(by)[["failed", "lost_core_hours"]].sum())[:MOST_CONTACTS]
+        sums["share"] = sums[self._cost] / some[self._cost].sum() if some[self._cost].any() else 0
+        for at, (code, row) in enumerate(sums.iterrows()):
+            if at and row["share"] < LEAST_CONTACT_SHARE:
+                return
+            theirs = some[some[by] == code]
+            main = costliest(theirs.groupby("application")[["failed", "lost_core_hours"]].sum())
+            user, application = self._log.described(theirs, "application", main.index[:1]).iloc[0]
+            cost = f"{percent(row['share'])} of this cost, in " if self._cost != "failed" else ""
+            jobs = counted(int(row["failed"]), "job")
+            which = f"{' such as' if len(main) > 1 else ' of'} {application}"
+            yield f"{user}: {cost}{jobs}{which}" if by == "user" else f"{application}: {cost}{jobs}"
 
 
 def _led_by(

@@ -23,18 +23,21 @@ FEWEST_VISITS_ELSEWHERE = 3
 SWALLOWED_WITHIN_S = 60
 FEWEST_SWALLOWED = 10
 _PRIOR_VISITS = 2
-_MOST_SHOWN = 10
 
 
 class Nodes:
-    """`ignored` marks the labelled jobs that ended during an incident, which was no one node's doing."""
+    """`ignored` marks the labelled jobs that ended during an incident, which was no one node's doing.
 
-    def __init__(self, log: Log, ignored: Bools) -> None:
+    A node is judged by all the jobs, and its figures are those of the `chosen` ones.
+    """
+
+    def __init__(self, log: Log, ignored: Bools, chosen: Log | None = None) -> None:
         log.require("node_list")
         self._stays, self._names = _stays(log, ignored)
         stays = self._stays
+        stays["chosen"] = stays["job"].isin(chosen.runs.index) if chosen and chosen is not log else True
         uses = stays.groupby(["node", "day", "user", "application"]).agg(
-            failed=("failed", "mean"), jobs=("failed", "size")
+            failed=("failed", "mean"), jobs=("failed", "size"), chosen=("chosen", "max")
         )
         uses = uses.reset_index()
         uses["weight"] = uses["jobs"] / uses.groupby(["node", "day", "user"])["jobs"].transform("sum")
@@ -42,8 +45,8 @@ class Nodes:
         self._several_clusters = log.jobs["cluster"].nunique() > 1
 
     def busiest_failing(self) -> pd.DataFrame:
-        """The nodes with the most failures, beside what their workload explains."""
-        uses = self._uses
+        """The nodes by their number of failures, beside what their workload explains."""
+        uses = self._uses[self._uses["chosen"]]
         sums = (
             uses[["failed", "expected"]]
             .mul(uses["weight"], axis=0)
@@ -51,24 +54,32 @@ class Nodes:
             .groupby(uses["node"])
             .sum()
         )
-        table = self._stays.groupby("node").agg(jobs=("failed", "size"), failed=("failed", "sum"))
+        table = (
+            self._stays.loc[self._stays["chosen"], ["node", "failed"]]
+            .groupby("node")
+            .agg(jobs=("failed", "size"), failed=("failed", "sum"))
+        )
         table = table.assign(
             failed_share=table["failed"] / table["jobs"],
             visits=sums["visits"].round().astype(np.int64),
             failed_visit_share=sums["failed"] / sums["visits"],
             expected_share=sums["expected"] / sums["visits"],
-        ).nlargest(_MOST_SHOWN, "failed")
+        ).sort_values("failed", ascending=False, kind="stable")
         return pd.concat([self._named(table.index), table.reset_index(drop=True)], axis=1)
 
     def suspects(self) -> pd.DataFrame:
         rows = self._failing_too_often() | self._swallowing()
-        found = []
+        found, counted = [], pd.Index([])
         for node, (evidence, jobs, chance) in sorted(rows.items(), key=lambda pair: pair[1][2]):
-            failures = jobs[jobs["failed"]]
-            expected = self._expected_of(jobs).mean()
+            users, jobs = jobs["user"][jobs["failed"]].nunique(), jobs[jobs["chosen"]]
+            if (failures := jobs[jobs["failed"]]).empty:
+                continue
+            # A job that failed on several suspects is the cost of the first.
+            costs = failures.loc[~failures["job"].isin(counted), ["failed_core_hours", "lost_core_hours"]].sum()
+            counted = counted.union(failures["job"].tolist())
             when = {"from": iso(failures["end"].min())[:10], "to": iso(failures["end"].max())[:10]}
-            counts = {"jobs": len(jobs), "failed": len(failures), "users": failures["user"].nunique()}
-            cost = {"expected_share": expected, "failed_core_hours": failures["core_hours"].sum(), "chance": chance}
+            counts = {"jobs": len(jobs), "failed": len(failures), "users": users}
+            cost = {"expected_share": self._expected_of(jobs).mean(), **costs.to_dict(), "chance": chance}
             found.append(self._named([node]).iloc[0].to_dict() | {"evidence": evidence} | when | counts | cost)
         return pd.DataFrame(found)
 
@@ -121,7 +132,8 @@ class Nodes:
 
 def _stays(log: Log, ignored: Bools) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each job on each of its nodes, and the nodes' clusters and names."""
-    runs = log.runs[~ignored]
+    costs = ["failed", "failed_core_hours", "lost_core_hours"]
+    runs = log.runs.loc[~ignored, ["user", "application", "cluster", "start", "end", *costs]]
     which, lists = pd.factorize(log.jobs["node_list"][runs.index])
     hosts = expanded(lists.tolist())
     if not any(hosts):
@@ -130,13 +142,11 @@ def _stays(log: Log, ignored: Bools) -> tuple[pd.DataFrame, pd.DataFrame]:
     sizes = np.array([*map(len, hosts), 0])
     counts, firsts = sizes[which], (sizes.cumsum() - sizes)[which]
     host = codes[np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())]
-    stays = runs[["user", "application", "cluster", "start", "end", "failed", "core_hours"]].take(
-        np.repeat(np.arange(len(runs)), counts)
-    )
+    stays = runs.take(np.repeat(np.arange(len(runs)), counts))
     node, _ = pd.factorize(stays["cluster"].to_numpy() * len(names) + host)
     first = np.unique(node, return_index=True)[1]
     named = pd.DataFrame({"cluster": log.jobs["cluster"].array[stays.index[first]], "node": names[host[first]]})
-    return stays.assign(node=node, day=stays["end"] // DAY).reset_index(drop=True), named
+    return stays.assign(node=node, day=stays["end"] // DAY).reset_index(names="job"), named
 
 
 def _expectations(uses: pd.DataFrame) -> dict[str, "pd.Series[float]"]:

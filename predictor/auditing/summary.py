@@ -3,34 +3,42 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, Unpack
 
 import pandas as pd
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.features.labels import KINDS, LabelPolicy
-from jobrisk.features.schema import complete, iso
-from jobrisk.predictor.auditing import chains, costs
-from jobrisk.predictor.auditing.change import before_and_after
+from jobrisk.features.labels import LabelPolicy
+from jobrisk.features.schema import NEVER, TIMES, complete, iso, seconds
+from jobrisk.predictor.auditing import chains, costs, oversized, stalls
+from jobrisk.predictor.auditing.change import before_and_after, since_previous
 from jobrisk.predictor.auditing.findings import Finding, findings
 from jobrisk.predictor.auditing.host_lists import folded
 from jobrisk.predictor.auditing.incidents import incidents
 from jobrisk.predictor.auditing.nodes import Nodes
 from jobrisk.predictor.auditing.runs import Log, UnsupportedError
-from jobrisk.predictor.auditing.stalls import stalls
+from jobrisk.predictor.auditing.selection import Choices, Names, Selection
 from jobrisk.predictor.output.tables import records
 from jobrisk.predictor.readers.logs import read_history
 from jobrisk.predictor.readers.options import Reading
-from jobrisk.predictor.readers.sources import Logs
+from jobrisk.predictor.readers.sources import Logs, site_name
 from jobrisk.predictor.readers.times import read_moment
+
+_LEAST_COVERED_SHARE = 0.9
+_PLAIN = ("site", "about", "span", "totals", "previous", "missing", "absent_fields", "exclude", "compare_at")
 
 
 @dataclass(frozen=True)
 class Audit:
+    site: str
+    about: str
+    """The users, accounts and partitions that it is limited to."""
     policy: LabelPolicy
     span: tuple[str, str]
     totals: dict[str, Any]
+    previous: dict[str, Any] | None
+    """The `span` and `totals` of the period before, if the audit is of a period and the log has that one too."""
     findings: list[Finding]
     tables: dict[str, pd.DataFrame]
     missing: dict[str, str]
@@ -41,10 +49,7 @@ class Audit:
     compare_at: str | None
 
     def to_dict(self) -> dict[str, Any]:
-        plain = {
-            name: getattr(self, name)
-            for name in ("span", "totals", "missing", "absent_fields", "exclude", "compare_at")
-        }
+        plain = {name: getattr(self, name) for name in _PLAIN}
         described = {"policy": asdict(self.policy), "findings": list(map(asdict, self.findings))}
         return plain | described | {name: records(table) for name, table in self.tables.items()}
 
@@ -61,6 +66,11 @@ def audit(
     logs: Logs,
     policy: LabelPolicy | None = None,
     *,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    user: Names = None,
+    account: Names = None,
+    partition: Names = None,
     compare_at: str | datetime | None = None,
     anonymize: bool = False,
     **reading: Unpack[Reading],
@@ -71,30 +81,39 @@ def audit(
     ----------
     logs, reading : as for `read_jobs`.
     policy : which states are failures and successes.
+    since, until : only the jobs that ended in this period. With `since`, it is compared with the period before.
+    user, account, partition : only the jobs with this name, or with one of these.
     compare_at : also compare the jobs that started before this time with those that started later.
     anonymize : replace users, accounts, names and paths.
     """
-    policy = policy or LabelPolicy()
-    moment = None if compare_at is None else read_moment(compare_at, reading.get("timezone"), "compare-at")
-    log = Log.of(complete(read_history(logs, **reading)), policy, anonymize=anonymize)
-    if log.runs.empty:
-        raise JobriskError(f"the log has no finished job to audit ({policy})")
-    failures, (found_incidents, during) = chains.follow(log), incidents(log)
-    nodes = cache(lambda: Nodes(log, during))
-    parts: dict[str, Callable[[], pd.DataFrame]] = {
-        "by_kind": lambda: costs.by_kind(log),
-        "by_exit_code": lambda: costs.by_exit_code(log),
-        "by_partition": lambda: costs.by_text(log, "partition"),
-        "by_user": lambda: costs.by_text(log, "user"),
-        "by_application": lambda: costs.by_application(log),
-        "over_time": lambda: costs.over_time(log),
-        "resubmissions": lambda: chains.fates(failures),
-        "loops": lambda: chains.loops(log, failures),
-        "suspect_nodes": lambda: nodes().suspects(),
-        "nodes": lambda: nodes().busiest_failing(),
-        "incidents": lambda: found_incidents,
-        "stalls": lambda: stalls(log),
-    }
+    timezone = reading.get("timezone")
+    choices = Choices(since=since, until=until, user=user, account=account, partition=partition)
+    selection, moment = Selection.of(choices, timezone), compared_at(compare_at, timezone)
+    jobs = complete(read_history(logs, **reading))
+    selection = selection.ending_by(max(int((seconds(jobs[name]) % NEVER).max()) for name in TIMES))
+    site, (first, last) = site_name(jobs, None if anonymize else logs), selection.context
+    if not (near := (seconds(jobs["end"]) >= first) & (seconds(jobs["submit"]) < last)).all():
+        jobs = jobs[near].reset_index(drop=True)
+    return audit_jobs(jobs, policy or LabelPolicy(), selection, moment, site, anonymize=anonymize)
+
+
+def compared_at(compare_at: str | datetime | None, timezone: str | None) -> int | None:
+    return None if compare_at is None else read_moment(compare_at, timezone, "compare-at")
+
+
+def audit_jobs(
+    jobs: pd.DataFrame, policy: LabelPolicy, selection: Selection, moment: int | None, site: str, *, anonymize: bool
+) -> Audit:
+    """`jobs` is a job table of the selection's context."""
+    chosen = selection.has(jobs)
+    if not (policy.labels(jobs)[chosen] >= 0).any():
+        raise JobriskError(f"the log has no finished job to audit ({str(selection) or policy})")
+    whole = Log.of(jobs, policy, anonymize=anonymize)
+    log, failures = whole.only(chosen), chains.follow(whole)
+    failures, previous = failures[chosen[failures.index]], _previous(whole, selection.previous, jobs)
+    parts = _parts(whole, log, failures, selection)
+    if selection.since:
+        parts["since_previous"] = lambda: since_previous(log, previous or _not_covered())
     if moment is not None:
         parts["change"] = lambda: before_and_after(log, moment)
     tables, missing = {}, {}
@@ -103,18 +122,61 @@ def audit(
             tables[name] = compute()
         except UnsupportedError as error:
             missing[name] = str(error)
-    totals = {str(name): values.sum().item() for name, values in costs.amounts(log.runs).items()}
-    exclude = _exclude(tables.get("suspect_nodes", pd.DataFrame()))
+    exclude, shown = (
+        _exclude(tables.get("suspect_nodes", pd.DataFrame())),
+        whole.jobs.loc[chosen, list(selection.names)],
+    )
+    until = selection.until if selection.since else log.runs["end"].max()
+    before = iso(selection.previous.since), iso(selection.since)
     return Audit(
+        site=site,
+        about=", ".join(f"{column} {' or '.join(sorted(names.unique()))}" for column, names in shown.items()),
         policy=policy,
-        span=(iso(log.runs["submit"].min()), iso(log.runs["end"].max())),
-        totals=totals | {"other_jobs": len(log.every) - len(log.runs)},
-        findings=findings(
-            tables | {"transient": chains.fates(failures[failures["kind"] != KINDS.index("timeout")])}, totals, exclude
-        ),
+        span=(iso(selection.since or log.runs["submit"].min()), iso(until)),
+        totals=costs.totals(log),
+        previous={"span": before, "totals": costs.totals(previous)} if previous else None,
+        findings=findings(log, failures, tables, exclude),
         tables=tables,
         missing=missing,
-        absent_fields=[name for name in ("start", "cpus", "gpus", "name") if log.jobs[name].isna().all()],
+        absent_fields=[name for name in ("start", "cpus", "gpus", "name") if jobs[name].isna().all()],
         exclude=exclude,
         compare_at=None if moment is None else iso(moment),
     )
+
+
+def _parts(whole: Log, log: Log, failures: pd.DataFrame, selection: Selection) -> dict[str, Callable[[], pd.DataFrame]]:
+    """How each table is made. The site's faults are looked for in the `whole` log."""
+    found_incidents, during = incidents(whole, log)
+    nodes, period = cache(lambda: Nodes(whole, during, log)), (selection.since, selection.until)
+    covered = max(whole.every["submit"].min(), selection.since), min(whole.every["submit"].max(), selection.until)
+    return {
+        "by_kind": lambda: costs.by_kind(log),
+        "by_exit_code": lambda: costs.by_exit_code(log),
+        **{f"by_{column}": partial(costs.by_text, log, column) for column in ("partition", "account", "user")},
+        "by_application": lambda: costs.by_application(log),
+        "over_time": lambda: costs.over_time(log, covered),
+        "too_much_memory": lambda: oversized.too_much_memory(log),
+        "too_much_time": lambda: oversized.too_much_time(log),
+        "resubmissions": lambda: chains.fates(failures),
+        "loops": lambda: chains.loops(log, failures),
+        "suspect_nodes": lambda: nodes().suspects(),
+        "nodes": lambda: nodes().busiest_failing(),
+        "incidents": lambda: found_incidents,
+        "stalls": _only_of_everybody if selection.names else lambda: stalls.stalls(whole, *period),
+        "gaps": lambda: stalls.gaps(whole, *period),
+    }
+
+
+def _previous(whole: Log, period: Selection, jobs: pd.DataFrame) -> Log | None:
+    """A period that the log has only in part would make every figure look like a rise."""
+    covered = period.until - whole.every["submit"].min()
+    enough = period.until and covered >= _LEAST_COVERED_SHARE * (period.until - period.since)
+    return whole.only(period.has(jobs)) if enough else None
+
+
+def _not_covered() -> Log:
+    raise UnsupportedError("The log does not reach back over the whole period before, so nothing is compared.")
+
+
+def _only_of_everybody() -> pd.DataFrame:
+    raise UnsupportedError("Stalls are the whole machine's, so only an audit of all jobs has them.")

@@ -15,6 +15,7 @@ from jobrisk.predictor.cli.demo import demo
 from jobrisk.predictor.cli.evaluate import evaluate
 from jobrisk.predictor.cli.score import score
 from jobrisk.predictor.cli.serve import hooks, serve
+from jobrisk.predictor.cli.status import status
 from jobrisk.predictor.cli.train import train, update
 from jobrisk.predictor.cli.watch import watch
 from jobrisk.predictor.cli.why import why
@@ -63,5 +64,8 @@ def main() -> None:
     """Learn from a scheduler's log how likely each job is to fail."""
 
 
-for _command in (audit, check, check_for_hook, convert, demo, evaluate, hooks, score, serve, train, update, watch, why):
+for _command in (
+    *(audit, check, check_for_hook, convert, demo, evaluate, hooks),
+    *(score, serve, status, train, update, watch, why),
+):
     main.add_command(_command)

@@ -13,7 +13,14 @@ from jobrisk.predictor.readers.options import Reading
 
 
 @click.command()
-@options.logs
+@options.optional_logs
+@click.option("--model", metavar="DIR", type=Path, help="Audit this store's history, in place of LOG.")
+@click.option("--slurm", is_flag=True, help="Ask this machine's sacct, in place of LOG.  [default: for a week]")
+@click.option("--since", metavar="TIME", help="Only jobs that ended from then on, such as now-7days.")
+@click.option("--until", metavar="TIME", help="Only jobs that ended before then.")
+@click.option("--user", metavar="A,B", multiple=True, help="Only these users' jobs.")
+@click.option("--account", metavar="A,B", multiple=True, help="Only these accounts' jobs.")
+@click.option("--partition", metavar="A,B", multiple=True, help="Only the jobs in these partitions.")
 @click.option("--compare-at", metavar="DATE", help="Also compare success and waits before and after then.")
 @options.report
 @options.labels
@@ -21,27 +28,37 @@ from jobrisk.predictor.readers.options import Reading
 @options.output_format
 def audit(
     logs: tuple[str, ...],
-    compare_at: str | None,
+    model: Path | None,
+    slurm: bool,
     report: Path | None,
-    anonymize: bool,
     reading: Reading,
     output_format: str,
-    **labels: Any,
+    **given: Any,
 ) -> None:
-    """Show why jobs fail, what that costs, and which failures the site could remove."""
+    """Show why jobs fail, what that costs, and what could be saved. With --since, also what has changed."""
+    if [bool(logs), model is not None, slurm].count(True) != 1:
+        raise click.UsageError("give one of LOG, --model DIR and --slurm")
     import pandas as pd
 
-    from jobrisk.predictor.auditing import summary
     from jobrisk.predictor.auditing.findings import Finding
     from jobrisk.predictor.auditing.report import audit_document
     from jobrisk.predictor.output.document import show_document
     from jobrisk.predictor.output.tables import write_csv
     from jobrisk.predictor.output.terminal import progress
 
-    with progress("Auditing"):
-        result = summary.audit(
-            logs, options.settings_from(labels).policy, compare_at=compare_at, anonymize=anonymize, **reading
-        )
+    chosen = {name: given.pop(name) for name in ("since", "until", "compare_at", "anonymize")}
+    chosen |= {name: options.names_in(given.pop(name)) for name in ("user", "account", "partition")}
+    with progress("Auditing") as track:
+        if logs:
+            from jobrisk.predictor.auditing import summary
+
+            result = summary.audit(logs, options.settings_from(given).policy, **chosen, **reading)
+        else:
+            from jobrisk.predictor.api import Predictor, audit_slurm
+
+            predictor, chosen["timezone"] = Predictor(model) if model else None, reading["timezone"]
+            policy = options.settings_from(given, predictor.manifest.settings.policy if predictor else None).policy
+            result = predictor.audit(policy, **chosen) if predictor else audit_slurm(policy, track=track, **chosen)
     if report:
         from jobrisk.predictor.api import write_report
 
@@ -49,6 +66,7 @@ def audit(
     if output_format == "json":
         click.echo(json.dumps(result.to_dict(), indent=1))
     elif output_format == "csv":
-        write_csv(pd.DataFrame(result.findings, columns=[field.name for field in fields(Finding)]), sys.stdout)
+        findings = pd.DataFrame(result.findings, columns=[field.name for field in fields(Finding)])
+        write_csv(findings.assign(who=findings["who"].map(" | ".join).astype("str")), sys.stdout)
     else:
         show_document(audit_document(result))

@@ -11,12 +11,14 @@ from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.readers.options import DateOrder, InputFormat
 
 if TYPE_CHECKING:
+    from jobrisk.features.labels import LabelPolicy
     from jobrisk.models.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 _DAYS = click.FloatRange(0, min_open=True)
 
 logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True, is_eager=True)
+optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1, is_eager=True)
 model = click.option("--model", metavar="DIR", required=True, type=Path, help="The model store.")
 output_format = click.option("--format", "output_format", type=click.Choice(["table", "csv", "json"]), default="table")
 
@@ -126,19 +128,25 @@ def output_file(name: str, description: str) -> Callable[[Command], Command]:
     return click.option(name, metavar="FILE", type=Path, callback=check, help=description)
 
 
+def names_in(given: tuple[str, ...]) -> list[str]:
+    """Of an option that may be repeated, or given a list with commas."""
+    return [name.strip() for name in ",".join(given).split(",") if name.strip()]
+
+
 def _with_options(command: Command, options: list[Any]) -> Command:
     for option in reversed(options):
         command = option(command)
     return command
 
 
-def settings_from(options: dict[str, Any]) -> "Settings":
+def settings_from(options: dict[str, Any], policy: "LabelPolicy | None" = None) -> "Settings":
+    """The label options change `policy`, or else the default one."""
     import tomllib
 
     from jobrisk.features.labels import LabelPolicy
     from jobrisk.models.settings import Settings
 
-    policy, given = LabelPolicy(), {name: value for name, value in options.items() if value not in (None, ())}
+    policy, given = policy or LabelPolicy(), {name: value for name, value in options.items() if value not in (None, ())}
     if path := given.pop("labels", None):
         try:
             policy = policy.moved(tomllib.loads(path.read_text(encoding="utf-8-sig")))

@@ -13,12 +13,11 @@ from jobrisk.predictor.readers.options import Reading
 if TYPE_CHECKING:
     from jobrisk.predictor.store.manifest import Manifest
 
-_logs = click.argument("logs", metavar="[LOG]...", nargs=-1)
 _slurm = click.option("--slurm", is_flag=True, help="Ask this machine's sacct and squeue, in place of LOG.")
 
 
 @click.command()
-@_logs
+@options.optional_logs
 @options.model
 @_slurm
 @click.option("--since", metavar="DATE", help="With --slurm: where the history begins.")
@@ -48,7 +47,7 @@ def train(
 
 
 @click.command()
-@_logs
+@options.optional_logs
 @options.model
 @_slurm
 @click.option("--since", metavar="DATE", help="With --slurm: read again from this far back.")

@@ -5,12 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import mean_squared_error, precision_recall_curve, roc_auc_score
+from sklearn.metrics import precision_recall_curve, roc_auc_score
 
-from jobrisk.features.arrays import Bools, Floats, Ints
+from jobrisk.features.arrays import Bools, Floats, Hashes, Ints, combined, hashed
 
 CALIBRATION_BINS = 10
 TRUSTED_PRECISION = 0.8
+CLEAR_GAIN = 0.01
+"""In skill. Less is no reason to prefer one predictor to another."""
+BURST_GAP_S = 60
+_Z = 1.96
 
 
 def measure(failed: Bools, risk: Floats, alarm: Bools) -> dict[str, float]:
@@ -28,7 +32,7 @@ def measure(failed: Bools, risk: Floats, alarm: Bools) -> dict[str, float]:
         "roc_auc": float(roc_auc_score(failed, risk)) if failed.any() and not failed.all() else math.nan,
         "average_precision": ranked["average_precision"],
         "brier_skill": ranked["brier_skill"],
-        "calibration_error": _calibration_error(failed, risk) if len(failed) else math.nan,
+        "calibration_error": calibration_error(failed, risk) if len(failed) else math.nan,
         "caught_at_80_precision": ranked["caught_at_80_precision"],
     }
 
@@ -41,12 +45,38 @@ def ranking(failed: Bools, risk: Floats, weights: Floats) -> dict[str, float]:
     if failed.any() and not failed.all():
         precision, recall, _ = precision_recall_curve(failed, risk, sample_weight=weights)
         figures = {
-            "brier_skill": 1 - float(mean_squared_error(failed, risk, sample_weight=weights)) / (rate * (1 - rate)),
+            "brier_skill": brier_skill(failed, risk, weights),
             # As `average_precision_score`, which would sort the jobs and draw this curve again.
             "average_precision": float(-np.sum(np.diff(recall) * precision[:-1])),
             "caught_at_80_precision": float(recall[precision >= TRUSTED_PRECISION].max()),
         }
     return {"base_rate": rate, **figures}
+
+
+def brier_skill(failed: Bools, risk: Floats, weights: Floats | None = None) -> float:
+    rate, error = (float(np.average(each, weights=weights)) for each in (failed, (risk - failed) ** 2))
+    return 1 - _ratio(error, rate * (1 - rate))
+
+
+def share_with_interval(hits: Bools, weights: Floats, blocks: Ints) -> tuple[float, float, float]:
+    """The weighted share of hits, and its 95% Wilson interval. What is in one block may share one fate."""
+    if not (whole := float(weights.sum())):
+        return math.nan, math.nan, math.nan
+    share = min(float(weights[hits].sum()) / whole, 1)
+    variance = float(np.sum(np.bincount(blocks, weights * (hits - share)) ** 2)) / whole**2
+    # As many independent trials would vary as much. Without both outcomes, each block can only be taken as one.
+    trials = whole**2 / float(np.sum((weights if 0 < share < 1 else np.bincount(blocks, weights)) ** 2))
+    trials = min(trials, share * (1 - share) / variance) if 0 < share < 1 and variance else trials
+    pull = _Z**2 / trials
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return share, max((share + pull / 2 - margin) / (1 + pull), 0), min((share + pull / 2 + margin) / (1 + pull), 1)
+
+
+def submissions(user: Hashes, submit: Ints) -> Ints:
+    """One number for an array, or a burst: a user's jobs that follow one another within BURST_GAP_S."""
+    gaps = pd.Series(submit).groupby(user).diff()
+    bursts = (~(gaps <= BURST_GAP_S)).groupby(user).cumsum()
+    return pd.factorize(combined(user, hashed(bursts)))[0]
 
 
 def precision_recall(failed: Bools, risks: Mapping[str, Floats]) -> pd.DataFrame:
@@ -73,6 +103,6 @@ def _ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.nan
 
 
-def _calibration_error(failed: Bools, risk: Floats) -> float:
+def calibration_error(failed: Bools, risk: Floats) -> float:
     """The mean gap between risk and failure rate in the bins."""
     return float(np.abs(np.bincount(_calibration_bins(risk), risk - failed)).sum() / len(risk))

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, Unpack
@@ -18,12 +18,14 @@ from jobrisk.features.schema import NEVER, complete, iso
 from jobrisk.features.timeline import Timeline, times_at
 from jobrisk.models.estimators import ScikitLearn
 from jobrisk.models.failure import Failure
-from jobrisk.models.records import FitRecord
+from jobrisk.models.records import FEWEST_FAILURES_TO_TELL, FitRecord
 from jobrisk.models.retraining import TARGETS
 from jobrisk.models.runner import Runner, Track
 from jobrisk.models.runtime import RIVALS, Runtime
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Target
+from jobrisk.predictor.evaluation.metrics import CLEAR_GAIN
+from jobrisk.predictor.evaluation.recommendation import Recommendation
 from jobrisk.predictor.evaluation.replay import Replay, replay
 from jobrisk.predictor.evaluation.running import Looks, looks
 from jobrisk.predictor.evaluation.tables import MODEL, LabelledJobs, cluster_examples
@@ -31,14 +33,13 @@ from jobrisk.predictor.output.pseudonyms import anonymized
 from jobrisk.predictor.output.tables import records
 from jobrisk.predictor.readers.logs import read_history
 from jobrisk.predictor.readers.options import Reading
-from jobrisk.predictor.readers.sources import Logs
+from jobrisk.predictor.readers.sources import Logs, site_name
 from jobrisk.predictor.readers.times import read_moment
 from jobrisk.predictor.scoring.score import as_frame, in_column_order
 
 TABLES = ("metrics", "views", "kinds", "runtime", "wait", "memory", "advice", "alarms", "reliance")
 """Those whose rows have names."""
-LISTS = ("by_window", "precision_recall", "reliability", "clusters")
-CLEAR_GAIN = 0.01
+LISTS = ("by_period", "by_window", "precision_recall", "reliability", "clusters")
 _ALWAYS = ("remaining_s", "advised_time_limit_s", "advised_mem_mb", "mem_bound_mb")
 _log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ _log = logging.getLogger(__name__)
 class Evaluation:
     """A table is empty if its target was not evaluated."""
 
+    site: str
     settings: Settings
     at: str
     test_from: str
@@ -54,6 +56,8 @@ class Evaluation:
     """How often running jobs were looked at."""
     judged: int
     failures: int
+    recommendation: Recommendation | None
+    """None if failure was not evaluated."""
     metrics: pd.DataFrame
     """A row for the model and one for each simple rule."""
     views: pd.DataFrame
@@ -65,6 +69,7 @@ class Evaluation:
     advice: pd.DataFrame
     alarms: pd.DataFrame
     reliance: pd.DataFrame
+    by_period: pd.DataFrame
     by_window: pd.DataFrame
     precision_recall: pd.DataFrame
     reliability: pd.DataFrame
@@ -81,16 +86,20 @@ class Evaluation:
         skill, precision = self.metrics["brier_skill"], self.metrics["average_precision"]
         if skill.isna().any():
             return "The model cannot be judged: the test period needs both failures and successes."
+        if self.failures < FEWEST_FAILURES_TO_TELL:
+            return f"The model cannot be judged yet: only {self.failures} of the jobs that were scored failed."
         rule = str(skill.drop(MODEL).idxmax())
         figures = (
-            f'Brier skill {skill[MODEL]:.3f} against {skill[rule]:.3f} for the best rule, "{rule}"; '
-            f"average precision {precision[MODEL]:.3f} against at most {precision.drop(MODEL).max():.3f}."
+            f'Its skill is {skill[MODEL]:.2f}, against {skill[rule]:.2f} for the best rule, "{rule}". A skill of 0 is '
+            "knowing only the site's failure rate, and 1 is perfect."
         )
-        if skill[MODEL] < skill[rule] + CLEAR_GAIN or precision.idxmax() != MODEL:
-            return f"The model does not beat the simple rules: {figures}"
+        if skill[MODEL] < skill[rule] + CLEAR_GAIN:
+            return f"The model does not beat the simple rules by any margin that matters. {figures}"
         if skill[MODEL] < CLEAR_GAIN:
-            return f"The model does not beat simply quoting the site's failure rate: {figures}"
-        return f"The model beats the simple rules: {figures}"
+            return f"The model does not beat simply quoting the site's failure rate. {figures}"
+        if (best := precision.idxmax()) != MODEL:
+            return f'The model does not beat the simple rules on every count: "{best}" ranks the jobs better. {figures}'
+        return f"The model beats the simple rules. {figures}"
 
     def _verdict_on_times(self) -> str:
         said = []
@@ -106,6 +115,8 @@ class Evaluation:
         """Everything but the predictions, ready for JSON."""
         return {
             "verdict": self.verdict,
+            "recommendation": self.recommendation and asdict(self.recommendation),
+            "site": self.site,
             "method": self.settings.method,
             "at": self.at,
             "test_from": self.test_from,
@@ -180,10 +191,12 @@ def evaluate(
         seen = np.unique(rows)
         both = replay(timeline, np.append(rows, seen), np.append(times, as_of[seen]), settings, since, runner, chosen)
         result = both[: len(rows)]
-        tables = Looks(result, both[len(rows) :]).tables()
+        judged: Looks | LabelledJobs
+        tables = (judged := Looks(result, both[len(rows) :])).tables()
     else:
         result = replay(timeline, rows, as_of[rows], settings, since, runner, chosen)
-        tables = _tables(LabelledJobs(result), chosen.keys() - ({"wait"} if at == "start" else set()), settings, runner)
+        judged = LabelledJobs(result)
+        tables = _tables(judged, chosen.keys() - ({"wait"} if at == "start" else set()), settings, runner)
     unfitted = np.array([not record.candidates for record in result.records])
     if "failure" in chosen and (thin := len(np.unique(rows[unfitted[result.window]]))):
         _log.warning(
@@ -193,12 +206,14 @@ def evaluate(
     shown = anonymized(jobs, timeline.jobs) if anonymize else jobs
     tables["clusters"] = cluster_examples(shown, timeline.jobs)
     return Evaluation(
+        site=site_name(jobs, None if anonymize else logs),
         settings=settings,
         at=at,
         test_from=iso(since),
         every_hours=every_hours,
         judged=int(np.sum(labels >= 0)),
         failures=int(np.sum(labels == 1)),
+        recommendation=judged.recommendation(settings.precision) if "failure" in chosen else None,
         windows=result.records,
         # Beside a job's real id, a pseudonym would give away all of that user's jobs.
         predictions=_predictions(jobs.assign(user=None) if anonymize else jobs, result),

@@ -15,8 +15,9 @@ from jobrisk.features.timeline import LOST_AFTER_S
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.running import in_time_for_an_alert
 from jobrisk.predictor.evaluation.metrics import ranking, reliability
+from jobrisk.predictor.evaluation.recommendation import Outcomes, Recommendation, recommend
 from jobrisk.predictor.evaluation.replay import Replay
-from jobrisk.predictor.evaluation.tables import MODEL, THRESHOLDS, named_rows, submissions
+from jobrisk.predictor.evaluation.tables import MODEL, THRESHOLDS, named_rows
 
 AT_START = "the risk at start"
 SLURMS_SHARE = 0.8
@@ -50,10 +51,25 @@ class Looks:
         self._rows, self._as_of, self._jobs = result.rows, result.as_of, result.timeline.jobs[result.rows]
         self._predicted = {str(name): column.to_numpy() for name, column in result.predicted.items()}
         self._at_start = at_start.predicted["p_fail"].to_numpy()[at_start.rows.searchsorted(result.rows)]
-        self._submission = submissions(result.timeline.jobs)[result.rows]
+        self._outcomes = Outcomes.of(result.timeline.jobs, result.rows, result.as_of)
+        self._fitted = bool(result.records[-1].candidates)
         self._cores, self._failed = np.fmax(self._jobs.size("cpus"), 1), self._jobs.label == 1
         self._weights = self._cores * ~np.isnan(self._jobs.label)
         self._used = self._predicted["elapsed_s"] / np.maximum(self._jobs.size("time_limit_s"), 1)
+
+    def recommendation(self, precision: float) -> Recommendation:
+        """On the alerts that `watch` would have raised."""
+        deliberate = self._predicted["checkpointing"]
+        alerted = self._first(self._in_time(self._predicted["p_fail"] >= precision) & ~deliberate)
+        # One look stands for each job with a label: that of its alert, or else its first.
+        one = (alerted | self._first(~np.isin(self._rows, self._rows[alerted]))) & (self._weights > 0)
+        outcomes = self._outcomes[one]
+        return recommend(
+            outcomes, alerted[one], deliberate[one], precision, precision, fitted=self._fitted, noun="alert"
+        )
+
+    def _in_time(self, risky: Bools) -> Bools:
+        return risky & in_time_for_an_alert(self._predicted["elapsed_s"], self._jobs.size("time_limit_s"))
 
     def tables(self) -> dict[str, pd.DataFrame]:
         risk, labelled = self._predicted["p_fail"], self._weights > 0
@@ -95,24 +111,25 @@ class Looks:
     def _alerts(self, risky: Bools) -> dict[str, float]:
         """What stopping each job at its first alert would have done."""
         jobs, deliberate = self._jobs, self._predicted["checkpointing"]
-        risky = risky & in_time_for_an_alert(self._predicted["elapsed_s"], jobs.size("time_limit_s"))
+        risky = self._in_time(risky)
         first, spared = self._first(risky & ~deliberate), self._first(risky & deliberate & self._failed)
         right, wrong = first & self._failed, first & (jobs.label == 0)
         ahead, whole = (jobs.end - self._as_of) / HOUR, self._cores * np.nan_to_num(jobs.runtime) / HOUR
-        sent, judged, hits = (len(np.unique(self._submission[some])) for some in (first, right | wrong, right))
+        sent, (judged, hits) = self._outcomes.warnings(first)[0], self._outcomes.warnings(right | wrong)
 
         def share_of_core_hours(some: Bools, among: Bools) -> float:
             return float(whole[some].sum() / (whole[self._first(among)].sum() or math.nan))
 
         return {
-            "alerts_a_day": sent / max(np.ptp(self._as_of) / DAY, 1),
-            "right_share": hits / judged if judged else math.nan,
-            "median_notice_hours": float(np.median(ahead[right])) if hits else math.nan,
+            "alerts_a_day": sent / self._outcomes.days,
+            "right_share": hits.share,
+            "median_notice_hours": float(np.median(ahead[right])) if right.any() else math.nan,
             "saved_core_hours": (self._cores * ahead)[right].sum(),
             "destroyed_core_hours": (self._cores * self._predicted["elapsed_s"] / HOUR)[wrong].sum(),
             "caught_core_hour_share": share_of_core_hours(right, self._failed & ~deliberate),
             "healthy_core_hour_share": share_of_core_hours(wrong, jobs.label == 0),
             "deliberate_core_hours": (self._cores * ahead)[spared].sum(),
+            **{"alerts": judged, "right_low_share": hits.low, "right_high_share": hits.high},
         }
 
     def _first(self, marked: Bools) -> Bools:

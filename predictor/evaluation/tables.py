@@ -7,40 +7,27 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import mean_pinball_loss
 
-from jobrisk.features import history
-from jobrisk.features.arrays import MISSING, Bools, Floats, Ints, combined, hashed
+from jobrisk.features.arrays import MISSING, Bools, Floats
 from jobrisk.features.encoding import JobArrays
 from jobrisk.features.labels import KINDS
-from jobrisk.features.query import Feature
-from jobrisk.features.registry import TOPICS, FeatureFrame, FeatureSet
+from jobrisk.features.registry import TOPICS, FeatureFrame
 from jobrisk.features.schema import NEVER, iso
-from jobrisk.features.vocabulary import DAY, HOUR
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.models.bmbp import bmbp_bounds
+from jobrisk.models.rules import FOR_RULES, USERS_RATE, rule_risks
 from jobrisk.models.runner import Runner
 from jobrisk.models.runtime import RIVALS, accuracy
 from jobrisk.models.selection import alarm_threshold
-from jobrisk.predictor.evaluation.metrics import measure, precision_recall, ranking, reliability
+from jobrisk.predictor.evaluation.metrics import brier_skill, measure, precision_recall, ranking, reliability
+from jobrisk.predictor.evaluation.recommendation import FEWEST_TO_SHOW, Outcomes, Recommendation, recommend
 from jobrisk.predictor.evaluation.replay import Replay
+from jobrisk.predictor.output.periods import periods
 
 MODEL = "jobrisk"
-BURST_GAP_S = 60
 FIRST_JOBS = 5
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MOST_CLUSTERS, MOST_TEXTS, _LONGEST_TEXT = 6, 3, 80
-_THRESHOLD_JOBS = 10_000
-_FOR_RULES = FeatureSet(
-    [
-        Feature("rate", history.USER, "The user's smoothed failure rate", history.smoothed_rate),
-        Feature("ended", history.CLOSEST, "How many jobs have ended", lambda query, groups: query.ended(groups).count),
-        Feature(
-            "last",
-            history.USER,
-            "Whether the last job with a label failed",
-            lambda query, groups: query.own.marks["failed"][history.last(query, groups, "labelled")],
-        ),
-    ],
-    by_user=True,
-)
+_THRESHOLD_JOBS, _MOST_PERIODS = 10_000, 30
 
 
 class LabelledJobs:
@@ -51,8 +38,16 @@ class LabelledJobs:
         self._rows, self._as_of, self._window = result.rows[labelled], result.as_of[labelled], result.window[labelled]
         self._records, self._reliance, self._jobs = result.records, result.reliance, result.timeline.jobs[self._rows]
         self._predicted = {str(name): column.to_numpy()[labelled] for name, column in result.predicted.items()}
-        self._submission, self.failed = submissions(result.timeline.jobs)[self._rows], self._jobs.label == 1
-        self._core_hours = np.nan_to_num(np.fmax(self._jobs.size("cpus"), 1) * self._jobs.runtime / HOUR)
+        self._outcomes = Outcomes.of(result.timeline.jobs, self._rows, self._as_of)
+        self.failed, self._core_hours = self._outcomes.failed, self._outcomes.core_hours
+        self._thresholds = np.array([record.threshold for record in self._records], dtype=float)[self._window]
+
+    def recommendation(self, precision: float) -> Recommendation:
+        """On the warnings that each window's own threshold would have given, so hindsight has no part in it."""
+        chosen = [record.threshold for record in self._records if record.threshold]
+        risky, deliberate = self._predicted["p_fail"] >= self._thresholds, self._predicted["checkpointing"]
+        fitted, threshold = bool(self._records[-1].candidates), chosen[-1] if chosen else None
+        return recommend(self._outcomes, risky, deliberate, threshold, precision, fitted=fitted, noun="warning")
 
     def _rules(self, precision: float, runner: Runner) -> tuple[dict[str, tuple[Floats, Floats]], FeatureFrame]:
         """Each simple rule's risks and alarm thresholds. They see the same past as the model."""
@@ -61,24 +56,21 @@ class LabelledJobs:
         skipped = max(known[0] - _THRESHOLD_JOBS, 0)
         outcomes = outcomes[skipped : known[-1]]
         rows, as_of = np.append(outcomes, self._rows), np.append(jobs.submit[outcomes], self._as_of)
-        both = _FOR_RULES.of_rows(self._timeline, rows, as_of, runner.each)
-        rate, labels, frame = both.column("user.rate").astype(float), jobs.label[outcomes], both[len(outcomes) :]
+        both = FOR_RULES.of_rows(self._timeline, rows, as_of, runner.each)
+        rate, labels, frame = rule_risks(both)[USERS_RATE], jobs.label[outcomes], both[len(outcomes) :]
         pasts = [slice(max(count - _THRESHOLD_JOBS, 0), count) for count in known - skipped]
         chosen = [alarm_threshold(rate[p], labels[p], np.ones(p.stop - p.start), precision) for p in pasts]
-        return {
-            "always succeeds": (0 * halfway, halfway),
-            "the user's failure rate": (rate[len(outcomes) :], np.array(chosen, dtype=float)[self._window]),
-            "same as the user's last job": (frame.column("user.last").astype(float), halfway),
-        }, frame
+        thresholds = {USERS_RATE: np.array(chosen, dtype=float)[self._window]}
+        return {name: (risk, thresholds.get(name, halfway)) for name, risk in rule_risks(frame).items()}, frame
 
     def failure(self, precision: float, runner: Runner) -> dict[str, pd.DataFrame]:
         """The tables that are about failure, by name."""
-        (rules, past), thresholds = (
-            self._rules(precision, runner),
-            np.array([record.threshold for record in self._records], dtype=float),
-        )
-        rivals = {MODEL: (self._predicted["p_fail"], thresholds[self._window]), **rules}
-        metrics = {name: measure(self.failed, risk, risk >= alarm) for name, (risk, alarm) in rivals.items()}
+        rules, past = self._rules(precision, runner)
+        rivals = {MODEL: (self._predicted["p_fail"], self._thresholds), **rules}
+        metrics = {
+            name: measure(self.failed, risk, risk >= alarm) | {"alarms": int(np.sum(risk >= alarm))}
+            for name, (risk, alarm) in rivals.items()
+        }
         views = {}
         for view, weights in self._views(past).items():
             ours, *theirs = (ranking(self.failed, risk, weights) for risk, _ in rivals.values())
@@ -92,6 +84,7 @@ class LabelledJobs:
             "views": named_rows(views, "view"),
             "kinds": named_rows(kinds, "kind"),
             "alarms": self._alarms(),
+            "by_period": self._by_period(risks),
             "by_window": self._by_window(risks),
             "reliance": shares.rename_axis("topic").to_frame("share"),
             "precision_recall": precision_recall(
@@ -101,24 +94,36 @@ class LabelledJobs:
         }
 
     def _alarms(self) -> pd.DataFrame:
-        risk, rows = self._predicted["p_fail"], {}
-        days = max(np.ptp(self._as_of) / DAY, 1) if len(risk) else 1
-        deliberate = self._predicted["checkpointing"]
+        risk, deliberate, rows = self._predicted["p_fail"], self._predicted["checkpointing"], {}
         lost, healthy = self.failed * ~deliberate * self._core_hours, ~self.failed * self._core_hours
         for threshold in THRESHOLDS:
             alarm = (risk >= threshold) & ~deliberate
-            warnings, right = (len(np.unique(self._submission[some])) for some in (alarm, alarm & self.failed))
+            warnings, right = self._outcomes.warnings(alarm)
             rows[f"{threshold:g}"] = {
-                "warnings_a_day": warnings / days,
-                "right_share": right / warnings if warnings else math.nan,
+                "warnings_a_day": warnings / self._outcomes.days,
+                "right_share": right.share,
                 "failures_caught_share": _mean(alarm[self.failed & ~deliberate]),
                 "caught_core_hours": lost[alarm].sum(),
                 "caught_core_hour_share": lost[alarm].sum() / (lost.sum() or math.nan),
                 "healthy_core_hours": healthy[alarm].sum(),
                 "healthy_core_hour_share": healthy[alarm].sum() / (healthy.sum() or math.nan),
                 "deliberate_core_hours": self._core_hours[(risk >= threshold) & deliberate & self.failed].sum(),
+                **{"warnings": warnings, "right_low_share": right.low, "right_high_share": right.high},
             }
         return named_rows(rows, "threshold")
+
+    def _by_period(self, risks: dict[str, Floats]) -> pd.DataFrame:
+        """Windows differ too much in length to be drawn side by side, so the chart has calendar periods."""
+        if not len(self._as_of):
+            return pd.DataFrame()
+        period, table = periods(self._as_of, (int(self._as_of.min()), int(self._as_of.max())), _MOST_PERIODS)
+        rows = []
+        for some in (period == number for number in table.index):
+            failed = self.failed[some]
+            enough = min(failed.sum(), len(failed) - failed.sum()) >= FEWEST_TO_SHOW
+            ours, *rules = (brier_skill(failed, risk[some]) if enough else math.nan for risk in risks.values())
+            rows.append((len(failed), int(failed.sum()), ours, max(rules)))
+        return table.join(pd.DataFrame(rows, columns=["jobs", "failed", "brier_skill", "best_rule_skill"]))
 
     def _by_window(self, risks: dict[str, Floats]) -> pd.DataFrame:
         """Skill is against the whole test period's failure rate, which a window of only failures cannot flatter."""
@@ -139,7 +144,7 @@ class LabelledJobs:
     def _views(self, past: FeatureFrame) -> dict[str, Floats]:
         return {
             "every job": np.ones(len(self._rows)),
-            "per submission": 1 / np.bincount(self._submission)[self._submission],
+            "per submission": 1 / np.bincount(self._outcomes.submission)[self._outcomes.submission],
             "by core-hours": self._core_hours,
             "a user's first jobs": 1.0 * (past.column("user.ended") < FIRST_JOBS),
             "an application's first runs": 1.0 * (past.column("application.ended") == 0),
@@ -224,14 +229,6 @@ def _outcome(given: Bools, right: Bools, gain: tuple[Floats, str], harm: tuple[F
         "harm": round(harm[0][given & ~right].sum()),
         "harm_in": harm[1],
     }
-
-
-def submissions(jobs: JobArrays) -> Ints:
-    """One number for an array, or a burst: a user's jobs that follow one another within BURST_GAP_S."""
-    user = combined(jobs.group("user"), jobs.group("cluster"))
-    gaps = pd.Series(jobs.submit).groupby(user).diff()
-    bursts = (~(gaps <= BURST_GAP_S)).groupby(user).cumsum()
-    return pd.factorize(combined(user, hashed(bursts)))[0]
 
 
 def _mean(values: Floats | Bools) -> float:

@@ -81,9 +81,7 @@ def _raised_time(frame: FeatureFrame, predicted: Predictions, allowed: Allowed) 
 def _lowered_time(frame: FeatureFrame, predicted: Predictions) -> Floats:
     limit = frame.jobs.size("time_limit_s")
     seen = np.fmax(frame.amount("application.longest_100_runtime"), frame.amount("request.longest_12_runtime"))
-    lowered = _rounded_up(
-        _part_way(MARGIN * np.fmax(predicted["runtime_bound_s"], seen) + SPARE_S, limit), _USUAL_LIMITS_S, DAY
-    )
+    lowered = lower_time(np.fmax(predicted["runtime_bound_s"], seen), limit)
     proven = frame.amount("application.successes") >= FEWEST_SUCCESSES
     return np.where(proven & (lowered <= limit / 2), lowered, np.nan)
 
@@ -108,13 +106,20 @@ def _raised_memory(frame: FeatureFrame, predicted: Predictions, allowed: Allowed
 def _lowered_memory(frame: FeatureFrame, peaks: FeatureFrame, predicted: Predictions) -> Floats:
     """Only on one node: of a job on several, the peak does not show how much the fullest needed."""
     asked, seen = frame.jobs.size("mem_mb"), peaks.amount("application.largest_100_peak")
-    lowered = _rounded_up(
-        _part_way(MARGIN * np.fmax(predicted["mem_bound_mb"], seen) + SPARE_MB, asked), _USUAL_SIZES_MB, 16_384
-    )
+    lowered = lower_memory(np.fmax(predicted["mem_bound_mb"], seen), asked)
     proven = (peaks.amount("application.measured") >= FEWEST_SUCCESSES) & (
         frame.column("application.largest_too_little") == 0
     )
     return np.where(proven & ~(frame.jobs.size("nodes") > 1) & (lowered <= asked / 2), lowered, np.nan)
+
+
+def lower_time(longest: Floats, limit: Floats) -> Floats:
+    """What to ask for in place of a limit, for jobs that take so long at most."""
+    return _rounded_up(_part_way(MARGIN * longest + SPARE_S, limit), _USUAL_LIMITS_S, DAY)
+
+
+def lower_memory(peak: Floats, asked: Floats) -> Floats:
+    return _rounded_up(_part_way(MARGIN * peak + SPARE_MB, asked), _USUAL_SIZES_MB, 16_384)
 
 
 def _part_way(need: Floats, asked: Floats) -> Floats:

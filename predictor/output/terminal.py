@@ -28,12 +28,15 @@ def progress(description: str) -> Iterator["Track | None"]:
 
 
 def print_columns(columns: Mapping[str, list[Any]], shapes: Mapping[str, str] = {}) -> None:
-    """Numbers to the right, text to the left. Nothing is cut or wrapped, so the output can be searched."""
+    print_aligned([(name, *wording.cells(values, shapes.get(name, ""))) for name, values in columns.items()])
+
+
+def print_aligned(columns: list[tuple[str, list[str], bool]]) -> None:
+    """Each has a title, its texts, and whether they are numbers, which go to the right. Nothing is cut or wrapped."""
     from rich.cells import cell_len
 
     padded = []
-    for name, values in columns.items():
-        texts, numbers = wording.cells(values, shapes.get(name, ""))
+    for name, texts, numbers in columns:
         cells = [name, *texts]
         widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
         widest = max(widths)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 MARGIN_NOTE = "Brier scores on held-out jobs: lower is better. The first wins unless another is clearly ahead."
 _SHAPES = {float: "{:,.3f}", int: "{:,}"}
 _SPANS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+_UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
 _LONGEST_TEXT = 80
 
 
@@ -30,6 +31,12 @@ def span(seconds: float) -> str:
     """In whole units, of which there are at least two: `90 minutes`, `2 hours`."""
     unit, length = next(((unit, length) for unit, length in _SPANS if seconds >= 2 * length), ("second", 1))
     return counted(int(seconds // length), unit)
+
+
+def duration(seconds: float) -> str:
+    """For a table: `45 s`, `12 min`, `3.5 h`."""
+    unit, length = next(((unit, length) for unit, length in _UNITS if seconds >= 2 * length), ("s", 1))
+    return f"{seconds / length:,.{int(length > 60)}f} {unit}"
 
 
 def model_age(model_s: int, history_s: int) -> str:

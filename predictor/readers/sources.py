@@ -30,6 +30,15 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
+def site_name(jobs: pd.DataFrame, logs: Logs | None = None) -> str:
+    """For a report's title: the clusters that the jobs name, or else the name of their one file."""
+    if names := jobs["cluster"].value_counts().index.tolist():
+        return ", ".join(name[:40] for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    sources = [] if logs is None else [logs] if isinstance(logs, str | os.PathLike | pd.DataFrame) else list(logs)
+    named = len(sources) == 1 and not isinstance(sources[0], pd.DataFrame) and Path(sources[0]) != STDIN
+    return Path(str(sources[0])).name.partition(".")[0] if named else ""
+
+
 def sources_in(logs: Logs) -> list[Path | pd.DataFrame]:
     """A folder stands for the files in and below it, by name, without the hidden ones."""
     found: list[Path | pd.DataFrame] = []

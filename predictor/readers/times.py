@@ -1,5 +1,6 @@
 """Columns of times into seconds since 1970, UTC."""
 
+import re
 import time
 from collections.abc import Sequence
 from datetime import datetime
@@ -19,6 +20,7 @@ from jobrisk.predictor.readers import dates
 from jobrisk.predictor.readers.options import DateOrder
 from jobrisk.predictor.readers.values import UNKNOWN
 
+_SECONDS_IN = {"minute": 60, "hour": 3_600, "day": 86_400, "week": 604_800}
 EXPECTED = "a time such as 2026-01-31T09:00:00Z"
 _EARLIEST, _LATEST = 315_532_800, 4_102_444_800  # 1980 and 2100
 _SPREADSHEET_DAYS_TO_1970 = 25_569
@@ -203,7 +205,9 @@ def _clocks(text: "pd.Series[str]") -> tuple[Ints, list[str]]:
 
 
 def read_moment(value: object, timezone: str | None, what: str) -> int:
-    """One time given as an option or argument."""
+    """One time given as an option or argument. As for sacct, it may be `now-7days`."""
+    if isinstance(value, str) and (ago := re.fullmatch(r"now(?:-(\d{1,4})(minute|hour|day|week)s?)?", value.strip())):
+        return max(int(time.time()) - int(ago[1] or 0) * _SECONDS_IN.get(ago[2], 0), 0)
     try:
         found = TimeReader(what, timezone).read(pd.Series([value]))[0][0]
     except ArgumentError:

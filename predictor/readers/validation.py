@@ -138,12 +138,14 @@ class _Check:
     def parsed(
         self, column: "pd.Series[Any]", name: str, own: Callable[[str], object] | None = None
     ) -> "pd.Series[Any]":
-        """Such columns have few distinct values, so each is parsed once."""
+        """Each distinct value is parsed once. Peaks have very many, so plain whole numbers are taken all together."""
         parse, expected = own or _PARSERS[name][0], _PARSERS[name][1]
         codes, distinct = pd.factorize(column)
-        parsed: list[object] = [None] * (len(distinct) + 1)
-        bad, doubtful = np.zeros((2, len(parsed)), dtype=bool)
-        for code, value in enumerate(distinct.tolist()):
+        parsed, (bad, doubtful) = np.full(len(distinct) + 1, None), np.zeros((2, len(distinct) + 1), dtype=bool)
+        texts = distinct.astype("str")
+        plain = np.asarray(texts.str.fullmatch(r"[1-9][0-9]{0,8}(\.0)?")) & (name not in ("time_limit_s", "state"))
+        parsed[:-1][plain] = np.asarray(pa.array(texts[plain]).cast(pa.float64()), dtype=np.int64)
+        for code, value in zip(np.flatnonzero(~plain).tolist(), distinct[~plain].tolist(), strict=True):
             if (text := str(value).strip()).lower() not in values.UNKNOWN:
                 try:
                     parsed[code] = parse(f"{value:f}" if isinstance(value, float) else text)

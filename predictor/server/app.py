@@ -23,6 +23,7 @@ from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.features.task_ranges import task_count
 from jobrisk.models.runner import Runner
 from jobrisk.predictor.api import Predictor
+from jobrisk.predictor.evaluation.status import hook_is_quiet
 from jobrisk.predictor.output.tables import records
 from jobrisk.predictor.readers.logs import read_jobs
 from jobrisk.predictor.readers.sources import is_packed
@@ -63,6 +64,7 @@ class _Warm:
         self.manifest, self._fit = manifest, cache.load_fit(store.folder, manifest)
         self._known = WarmJobs(store.history(manifest), cache.load_encoder(store.folder, manifest), now, manifest)
         self._newest_event = now - store.ages(manifest, now)[1]
+        self.is_quiet = hook_is_quiet(store, manifest, now)
         self.notes = list(filter(None, [self._fit.record.thin_history_note]))
         # So that the first caller finds the site's indexes built.
         self.score([{"user": ""}], now)
@@ -197,7 +199,8 @@ class Service:
 
         def scored(submission: Submission) -> dict[str, Any]:
             return self._warm.score(jobs_to_score(submission)[:1], int(time.time()), form.get("edited_at"))[0] | {
-                "thin_history": bool(self._warm.notes)
+                "thin_history": bool(self._warm.notes),
+                "mostly_wrong": self._warm.is_quiet,
             }
 
         return web.Response(text=self._warner.answer(form, caller.uid, caller.name, scored, request.transport))

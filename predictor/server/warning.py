@@ -41,7 +41,7 @@ class Warner:
         job = submission(form, user)
         if self._risk_warnings.is_over(uid, subject := _series_of(job), cool_down_s, clock):
             score = score_of(job)
-            if _warns(score, form.get("threshold")):
+            if not score.get("mostly_wrong") and _warns(score, form.get("threshold")):
                 warnings.append((self._risk_warnings, subject, risk_lines(score)))
         # Only a warning that the user will see begins a cool-down.
         if _is_waiting(connection):

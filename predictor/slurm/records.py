@@ -146,6 +146,14 @@ class _Accounting:
             self.frames.append(_frame(commands.sacct(f"--jobs={','.join(ids[first : first + _IDS_AT_ONCE])}")))
 
 
+def between(since: int, until: int, runner: Runner) -> pd.DataFrame:
+    """Every job that the accounting has of a span."""
+    accounting = _Accounting(runner)
+    accounting.read(since, until)
+    listing = pd.concat(accounting.frames, ignore_index=True).drop_duplicates()
+    return read_records(listing, refuse_bad=False, timezone="UTC")
+
+
 def one_job(job_id: str) -> pd.DataFrame:
     """Every attempt that the accounting has of a job, or of an array's tasks."""
     return read_records(_frame(commands.sacct(f"--jobs={job_id}")), refuse_bad=False, timezone="UTC")

@@ -163,7 +163,7 @@ class Store:
 
     def _remove_unnamed(self, manifest: Manifest) -> None:
         named = {manifest.history_folder, *manifest.replaced_folders, manifest.clusters_file, manifest.model_file}
-        named.update([manifest.carried_file], (part.file for part in manifest.parts))
+        named.update([manifest.carried_file, manifest.predictions_file], (part.file for part in manifest.parts))
         for path in [*self.folder.iterdir(), *(self.folder / manifest.history_folder).iterdir()]:
             if OUR_NAMES.fullmatch(path.name) and path.name not in named:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jobrisk.features import timeline as limits
 from jobrisk.features.arrays import Ints
+from jobrisk.features.encoding import Encoder, JobArrays
 from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.schema import DTYPES, NEVER, complete, in_order, numbers, seconds
+from jobrisk.features.timeline import Timeline
 from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.store import files
 from jobrisk.predictor.store.history import History, Part, last_events
@@ -59,6 +62,16 @@ def table_in_sight(history: History, users: Iterable[str], since: int, until: in
     return pd.concat([jobs for _, jobs in found] or [complete(pd.DataFrame())], ignore_index=True)
 
 
+def timeline_in_sight(history: History, encoder: Encoder, users: Iterable[str], since: int, until: int) -> Timeline:
+    """`jobs_in_sight`, with the site's. Each part is encoded as it comes, so the texts are never all in memory."""
+    encoded = {-1: encoder.jobs(complete(pd.DataFrame()))}
+    for part, jobs in jobs_in_sight(history, users, since, until, site=True):
+        encoded[part.first_submit] = encoder.jobs(in_order(jobs), for_sampling=True)
+    timeline = Timeline(JobArrays.joined(encoded.pop(first) for first in sorted(encoded)))
+    pa.default_memory_pool().release_unused()
+    return timeline
+
+
 def users_in_sight(history: History, now: int) -> set[str]:
     """Everybody whose jobs may still be visible."""
     since = _nth_last_end(history, now, 1) - limits.USER_LOOKBACK_S - limits.LOST_AFTER_S
@@ -72,6 +85,14 @@ def running_jobs(history: History, now: int) -> pd.DataFrame:
         start, end = seconds(jobs["start"]), seconds(jobs["end"])
         longest = np.nan_to_num(numbers(jobs["time_limit_s"]) + DAY, nan=limits.LOST_AFTER_S)
         found.append(complete(jobs[(start < now) & np.where(end < NEVER, end >= now, now - start <= longest)]))
+    return in_order(pd.concat(found, ignore_index=True)).reset_index(drop=True)
+
+
+def jobs_between(history: History, since: int, until: int) -> pd.DataFrame:
+    """Those that were submitted before `until`, and had not ended before `since`."""
+    found = [complete(pd.DataFrame())]
+    for jobs in history.each_part(since, until, list(DTYPES)):
+        found.append(complete(jobs[(seconds(jobs["end"]) >= since) & (seconds(jobs["submit"]) < until)]))
     return in_order(pd.concat(found, ignore_index=True)).reset_index(drop=True)
 
 

@@ -18,8 +18,8 @@ from jobrisk.models.settings import Settings
 from jobrisk.predictor.store.history import Part
 from jobrisk.predictor.store.partitions import Partition
 
-FORMAT_VERSION = 4
-OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest|carried)-[0-9a-f]{16}(\.[a-z]+)?")
+FORMAT_VERSION = 5
+OUR_NAMES = re.compile(r"(history|jobs|clusters|model|manifest|carried|predictions)-[0-9a-f]{16}(\.[a-z]+)?")
 _LIBRARIES = ("joblib", "lightgbm", "numpy", "pandas", "pyarrow", "rapidfuzz", "scikit-learn")
 
 
@@ -52,6 +52,10 @@ class Manifest:
     """Whose logs were read last. Advice is given in its directives."""
     partitions: dict[str, tuple[Partition, ...]] = field(default_factory=dict)
     """For each cluster that `--slurm` has read."""
+    predictions_file: str = ""
+    """What the serving models predicted for the jobs of the last weeks."""
+    updates: tuple[int, ...] = ()
+    """For each of the last few updates that brought news, up to when it made the history complete."""
     # The rest describes the cache.
     libraries: dict[str, str] = field(default_factory=dict)
     schedule: tuple[Window, ...] = ()
@@ -64,7 +68,7 @@ class Manifest:
         if not (self.windows and self.schedule):
             raise ValueError("it lists no window")
         names = self.history_folder, self.clusters_file, self.model_file, *(part.file for part in self.parts)
-        for name in (*names, *filter(None, [self.carried_file])):
+        for name in (*names, *filter(None, [self.carried_file, self.predictions_file])):
             if not OUR_NAMES.fullmatch(name):
                 raise ValueError(f"{name!r} is not a store file")
         return self

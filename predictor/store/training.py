@@ -13,22 +13,22 @@ import pyarrow as pa
 from jobrisk.features.arrays import hashed
 from jobrisk.features.attempts import ShiftedTimesError
 from jobrisk.features.clustering import Clusters
-from jobrisk.features.encoding import CLUSTERED_COLUMNS, Encoder, JobArrays
-from jobrisk.features.schema import NEVER, SCHEDULER, complete, in_order
-from jobrisk.features.timeline import Timeline
+from jobrisk.features.encoding import CLUSTERED_COLUMNS, Encoder
+from jobrisk.features.schema import NEVER, SCHEDULER, in_order
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models import sampling
 from jobrisk.models.runner import Runner
 from jobrisk.models.schedule import Outcomes, Window, on_record, windows_after, windows_from_scratch
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit
-from jobrisk.predictor.store import cache, files, lookback
+from jobrisk.predictor.store import cache, files, lookback, track_record
 from jobrisk.predictor.store.files import DamagedStoreError
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.history import History, read_part
 from jobrisk.predictor.store.manifest import Manifest
 from jobrisk.predictor.store.partitions import Partition
 
+UPDATES_REMEMBERED = 20
 _log = logging.getLogger(__name__)
 
 
@@ -40,6 +40,8 @@ class Arrival:
     slurm_read_until: dict[str, int] = field(default_factory=dict)
     carried: dict[str, Any] = field(default_factory=dict)
     partitions: dict[str, tuple[Partition, ...]] = field(default_factory=dict)
+    complete_at: int | None = None
+    """When Slurm gave all that it had. Of a log, only its last record tells how new it is."""
 
 
 def train(
@@ -60,7 +62,10 @@ def train(
     store.create()
     with store.writing():
         history, before = (store.new_history(), None) if discard_history else _stored_history(store, timezone)
-        stored, history = history.jobs, history.add(arrival.jobs, timezone, clock).history
+        stored, change = history.jobs, history.add(arrival.jobs, timezone, clock)
+        history = change.history
+        predictions = track_record.extended(store, before, history, change.jobs, clock, runner) if before else ""
+        del change
         scheduler = arrival.jobs.attrs.get(SCHEDULER, before.scheduler if before else Manifest.scheduler)
         arrival = replace(arrival, jobs=pd.DataFrame())
         pa.default_memory_pool().release_unused()
@@ -75,6 +80,8 @@ def train(
             carried_file=before.carried_file if before else "",
             scheduler=scheduler,
             partitions=(before.partitions if before else {}) | arrival.partitions,
+            predictions_file=predictions,
+            updates=_with_update(before.updates if before else (), arrival, history, clock),
         )
         manifest = store.with_carried(manifest, arrival.carried)
         store.commit(_with_current_window(store, manifest, None, NEVER, clock, runner))
@@ -121,7 +128,7 @@ def _set_aside(store: Store, history: History, before: Manifest | None) -> tuple
 
 
 def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Runner) -> bool:
-    """Add records, and refit if a window is due or the cache is stale. Returns whether a model was fitted."""
+    """Add records, score them, and refit if a window is due or the cache is stale. Returns whether it refitted."""
     with store.writing():
         before = store.read(lambda manifest: manifest)
         change = store.history(before).add(arrival.jobs, timezone, clock)
@@ -130,7 +137,11 @@ def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Ru
         manifest = replace(before, parts=change.history.parts, slurm_read_until=read_until)
         scheduler = arrival.jobs.attrs.get(SCHEDULER, before.scheduler)
         manifest = replace(manifest, scheduler=scheduler, partitions=before.partitions | arrival.partitions)
-        manifest = store.with_carried(manifest, arrival.carried)
+        manifest = replace(
+            store.with_carried(manifest, arrival.carried),
+            predictions_file=track_record.extended(store, before, change.history, change.jobs, clock, runner),
+            updates=_with_update(before.updates, arrival, change.history, clock),
+        )
         try:
             cache.model_bytes(store.folder, before)
             known = cache.load_encoder(store.folder, before)
@@ -148,6 +159,12 @@ def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Ru
         return manifest.model_file != before.model_file
 
 
+def _with_update(updates: tuple[int, ...], arrival: Arrival, history: History, clock: int) -> tuple[int, ...]:
+    reached = arrival.complete_at or history.last_event(clock) or 0
+    earlier = tuple(moment for moment in updates if moment <= clock)
+    return (*earlier, reached)[-UPDATES_REMEMBERED:] if reached > max(earlier, default=0) else earlier
+
+
 def fit_at(history: History, encoder: Encoder, schedule: list[Window], settings: Settings, runner: Runner) -> Fit:
     """Fit the last of these windows, from just the part of the history that it needs."""
     # Imported here so that an update with no refit due does not wait for scikit-learn.
@@ -162,11 +179,7 @@ def fit_at(history: History, encoder: Encoder, schedule: list[Window], settings:
     pool = pd.concat([pool, lookback.outcomes(history, settings.policy, first, start)])
     users, since = pool["user"].unique(), int(pool["submit"].to_numpy().min(initial=start))
     del pool
-    encoded = {-1: encoder.jobs(complete(pd.DataFrame()))}
-    for part, jobs in lookback.jobs_in_sight(history, users, since, start, site=True):
-        encoded[part.first_submit] = encoder.jobs(in_order(jobs), for_sampling=True)
-    timeline = Timeline(JobArrays.joined(encoded.pop(first) for first in sorted(encoded)))
-    pa.default_memory_pool().release_unused()
+    timeline = lookback.timeline_in_sight(history, encoder, users, since, start)
     return fit_windows(timeline, [start], settings, runner, schedule=schedule)[0]
 
 

@@ -6,11 +6,14 @@ import pandas as pd
 import pytest
 
 from jobrisk.features.vocabulary import DAY, HOUR
-from jobrisk.predictor import audit, synthetic_site
+from jobrisk.predictor import LabelPolicy, audit, synthetic_site
 from jobrisk.predictor.auditing.host_lists import expanded, folded
+from jobrisk.predictor.auditing.incidents import incidents
+from jobrisk.predictor.auditing.nodes import Nodes
+from jobrisk.predictor.auditing.runs import Log
 from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.synthetic.faults import BAD_NODE, with_bad_node, with_incident, with_stall
-from sites import T0, blank_site, table, with_failures
+from sites import T0, blank_site, ordered, table, with_failures
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +38,17 @@ def with_broken_arrays(site, seed):
 
 
 def test_healthy_sites_with_broken_arrays_seldom_get_a_suspect_node():
-    sites = (with_broken_arrays(synthetic_site(5_000, days=30, seed=seed), seed) for seed in range(50))
-    assert sum(bool(audit(site).exclude) for site in sites) <= 2
+    def has_a_suspect(seed):
+        site = ordered(with_broken_arrays(synthetic_site(5_000, days=30, seed=seed), seed))
+        log = Log.of(site, LabelPolicy(), anonymize=False)
+        return len(Nodes(log, incidents(log)[1]).suspects()) > 0
+
+    assert sum(map(has_a_suspect, range(50))) <= 2
 
 
 def test_a_healthy_site_has_no_fault_of_its_own(healthy):
     tables = audit(healthy).tables
-    assert [len(tables[name]) for name in ("suspect_nodes", "incidents", "stalls")] == [0, 0, 0]
+    assert [len(tables[name]) for name in ("suspect_nodes", "incidents", "stalls", "gaps")] == [0, 0, 0, 0]
 
 
 def test_a_bad_node_is_found_with_its_dates(healthy):
@@ -87,7 +94,7 @@ def test_a_planted_transient_share_is_recovered():
     found = audit(table(*(job | {"start": job["submit"], "end": job["submit"] + 36} for job in jobs)))
     planted = pd.Series(fates).value_counts()
     assert found.tables["resubmissions"]["failed"].tolist() == [
-        *(planted["transient"], planted["changed"], 0, 2 * planted["kept"], planted["abandoned"], 0)
+        *(planted["transient"], planted["changed"], 0, 2 * planted["kept"], planted["abandoned"], 0, 0)
     ]
 
 
@@ -99,7 +106,7 @@ def in_turn(*jobs):
 def test_one_success_answers_one_failure_and_the_next_of_a_series_is_no_retry():
     array = [{"name": "a", "at": 0, "state": "FAILED"}] * 50 + [{"name": "a", "at": 100, "state": "COMPLETED"}]
     series = [{"name": "relax_1", "at": 0, "state": "FAILED"}, {"name": "relax_2", "at": 100, "state": "COMPLETED"}]
-    assert in_turn(*array, *series)["resubmissions"]["failed"].tolist() == [1, 0, 1, 0, 49, 0]
+    assert in_turn(*array, *series)["resubmissions"]["failed"].tolist() == [1, 0, 1, 0, 49, 0, 0]
 
 
 def test_failures_with_successes_between_them_are_no_loop():
@@ -111,6 +118,31 @@ def test_the_idle_look_before_an_export_begins_is_no_stall(healthy):
     site = with_stall(healthy)
     resumed = site["start"][site["start"] != healthy["start"]].min()
     assert audit(site[site["end"] >= resumed]).tables["stalls"].empty
+
+
+@pytest.mark.parametrize("missing_by", ["submit", "start", "end"])
+def test_days_that_are_missing_from_a_log_are_a_gap_and_no_stall(healthy, missing_by):
+    site = with_stall(healthy)
+    stalled = pd.Timestamp(audit(site).tables["stalls"]["from"].item())
+    first, last = stalled - pd.Timedelta(hours=3), stalled + pd.Timedelta(days=4)
+    tables = audit(site[~site[missing_by].between(first, last)]).tables
+    assert tables["stalls"].empty
+    assert tables["gaps"]["hours"].tolist() == [pytest.approx(99, abs=24)]
+
+
+def test_a_quiet_weekend_is_no_gap(healthy):
+    assert audit(healthy[healthy["submit"].dt.day_of_week < 5]).tables["gaps"].empty
+
+
+def test_a_stall_idles_no_more_cores_than_are_usually_busy_whatever_the_peaks():
+    """A machine of 100 cores. Once a day, rough times make three jobs seem to run at once."""
+    hours = [hour for hour in range(24 * 20) if not 240 <= hour < 260]
+    jobs = [{"user": f"u{hour % 5}", "submit": (hour - 6) * HOUR, "start": hour * HOUR} for hour in hours]
+    jobs += [job for job in jobs if job["start"] % DAY == 0] * 2
+    jobs += [{"user": f"u{n % 5}", "submit": (234 + n) * HOUR, "start": (480 + n) * HOUR} for n in range(20)]
+    site = table(*(job | {"end": job["start"] + HOUR, "cpus": 100, "state": "COMPLETED"} for job in jobs))
+    (stall,) = audit(site).tables["stalls"].to_dict("records")
+    assert stall["idle_core_hours"] == pytest.approx(100 * stall["hours"])
 
 
 def test_a_suspect_is_named_with_its_cluster(healthy):
@@ -129,9 +161,10 @@ def test_costs_and_a_loop_by_hand():
     assert result.totals == {
         **{"jobs": 5, "failed": 4, "other_jobs": 1, "core_hours": 40, "gpu_hours": 10},
         **{"failed_core_hours": 32, "failed_gpu_hours": 8, "deliberate": 0, "deliberate_core_hours": 0},
+        "lost_core_hours": 32,
     }
     assert result.tables["by_exit_code"].to_numpy().tolist() == [
-        [127, "command not found, or 255 from an older sacct", 3, 24, 6, 0]
+        [127, "command not found, or 255 from an older sacct", 3, 24, 6, 24, 0]
     ]
     assert result.tables["loops"][["tries", "failed_core_hours", "then"]].to_numpy().tolist() == [[4, 32, "succeeded"]]
 

@@ -70,6 +70,8 @@ def test_the_cool_down_silences_a_series_but_not_another_job_and_has_a_cap():
         ({"warning": False}, {}, False),
         ({"warning": False}, {"threshold": "0.8"}, True),
         ({}, {"threshold": "0.9"}, False),
+        ({"mostly_wrong": True}, {}, False),
+        ({"mostly_wrong": True}, {"threshold": "0.8"}, False),
         ({"reasons": ["you have no recently finished job to go by"]}, {"threshold": "0.1"}, False),
     ],
 )

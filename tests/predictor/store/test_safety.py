@@ -268,6 +268,7 @@ def test_train_leaves_a_folder_of_other_files_alone(site, tmp_path, name):
         (2, "blend, 90 days", 0.9),
         (3, "blend, 90 days", 0.9),
         (4, "blend, 90 days", 0.9),
+        (5, "random_forest, 90 days", 0.9),
     ],
 )
 def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, version, winner, level):
@@ -291,4 +292,5 @@ def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, ver
     assert manifest.windows[-1].runtime_candidates
     assert json.loads((store / "manifest.json").read_text())["format_version"] == FORMAT_VERSION
     assert (manifest.settings.precision, len(manifest.partitions)) == ((0.9, 1) if version > 3 else (0.8, 0))
+    assert (predictor.status().recent.jobs > 0) == (version > 4)
     assert manifest.slurm_read_until == ({"synthetic": 1_738_319_305} if version > 2 else {})

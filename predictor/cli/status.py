@@ -1,0 +1,95 @@
+"""`jobrisk status`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from jobrisk.predictor.cli import options
+from jobrisk.predictor.output.terminal import print_columns
+from jobrisk.predictor.output.wording import counted, for_terminal, span
+
+if TYPE_CHECKING:
+    from jobrisk.predictor.evaluation.status import Status
+
+UNHEALTHY = 3
+_NOT_JUDGED = "no prediction has been judged yet. Each update scores its new jobs, which count once they have ended."
+_QUIET = "quiet, because most of its last warnings were wrong. It speaks again when most would be right."
+
+
+@click.command()
+@options.model
+@click.option("--now", metavar="TIME", help="The time of the look.  [default: the clock]")
+@click.option("--format", "output_format", type=click.Choice(["table", "json", "prometheus"]), default="table")
+def status(model: Path, now: str | None, output_format: str) -> None:
+    """Tell whether a store is up to date and its model still works. Exits with 3 if not."""
+    from jobrisk.predictor.api import Predictor
+
+    found = Predictor(model).status(now)
+    if output_format == "json":
+        click.echo(json.dumps(found.to_dict(), indent=1))
+    elif output_format == "prometheus":
+        click.echo(_for_prometheus(found), nl=False)
+    else:
+        _show(found)
+    sys.exit(0 if found.healthy else UNHEALTHY)
+
+
+def _show(found: "Status") -> None:
+    recent = found.recent
+    lines = [("Status", "healthy" if found.healthy else "NOT HEALTHY"), *(("Problem", each) for each in found.problems)]
+    lines += [
+        ("History", f"{counted(found.jobs, 'job')}; the newest record is {span(found.history_age_s)} old"),
+        ("Model", f"{found.model}; it is {span(found.model_age_s)} old"),
+        ("Warns", found.warns),
+        *[("Hook", _QUIET)] * found.hook_is_quiet,
+    ]
+    judged = f"{counted(recent.jobs, 'job')} of the last {len(found.weeks)} weeks, of which {recent.failures:,} failed"
+    lines.append(("Judged", judged if recent.jobs else _NOT_JUDGED))
+    if recent.skill is not None:
+        rule = f'the best simple rule, "{recent.best_rule}", has {recent.best_rule_skill:.2f}'
+        lines.append(
+            ("Skill", f"{recent.skill:.2f}, where 0 is knowing only the failure rate and 1 is perfect; {rule}")
+        )
+        lines.append(("Risks", f"off by {100 * (recent.calibration_error or 0):.1f} points on average"))
+    if recent.precision is not None:
+        lines.append(
+            ("Right", f"{round(recent.precision * recent.warnings):,} of {counted(recent.warnings, 'warning')}")
+        )
+    click.echo("\n".join(f"{f'{label}:':9}{for_terminal(text)}" for label, text in lines))
+    if weeks := [week for week in found.weeks if week.jobs]:
+        titles = {"jobs": "jobs", "failed": "failures", "skill": "skill", "best rule": "best_rule_skill"}
+        titles |= {"warnings": "warnings", "right": "precision"}
+        columns = {title: [getattr(week, name) for week in weeks] for title, name in titles.items()}
+        click.echo()
+        print_columns(
+            {"week from": [week.since[:10] for week in weeks]} | columns,
+            {"skill": "{:.2f}", "best rule": "{:.2f}", "right": "{:.0%}"},
+        )
+
+
+def _for_prometheus(found: "Status") -> str:
+    """A figure that is undefined is left out, so that no alert rule takes it for 0."""
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    recent, registry = found.recent, CollectorRegistry()
+    for name, value, description in (
+        ("healthy", found.healthy, "1 if nothing is wrong"),
+        ("history_age_seconds", found.history_age_s, "Since the newest record"),
+        ("update_age_seconds", found.update_age_s, "Since the history was last known to be complete"),
+        ("model_age_seconds", found.model_age_s, "Since the serving model's window began"),
+        ("history_jobs", found.jobs, "Jobs in the store"),
+        ("threshold_ratio", found.threshold, "The least risk that is warned about"),
+        ("hook_is_quiet", found.hook_is_quiet, "1 while the hook holds back its warnings"),
+        ("recent_jobs", recent.jobs, "Jobs of the last weeks whose predictions have been judged"),
+        ("recent_skill", recent.skill, "The model's Brier skill on those"),
+        ("recent_best_rule_skill", recent.best_rule_skill, "The best simple rule's Brier skill on those"),
+        ("recent_warnings", recent.warnings, "Warnings among those"),
+        ("recent_precision_ratio", recent.precision, "The share of those warnings that were right"),
+        ("recent_calibration_error", recent.calibration_error, "The mean gap between risk and failure rate"),
+    ):
+        if value is not None:
+            Gauge(f"jobrisk_{name}", description, registry=registry).set(value)
+    return generate_latest(registry).decode()
