@@ -94,7 +94,7 @@ class Predictor:
         replace : delete the jobs of an existing store instead.
         track : wraps each long loop, for a progress bar.
         """
-        store = Store(Path(folder))
+        (store := Store(Path(folder))).require_a_place()
         reading["timezone"] = timezone = zone_name(reading.get("timezone") or store.timezone())
         carried = {} if replace else store.carried()
         training.train(
@@ -127,6 +127,7 @@ class Predictor:
         """
         store, now, runner = Store(Path(folder)), int(time.time()), Runner(track)
         timezone, known = zone_name(timezone or store.timezone()), slurm.Known(History(store.folder), {})
+        store.require_a_place()
         if not replace:
             with suppress(JobriskError):
                 known = _known_of_slurm(store)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jobrisk.features.labels import KINDS
 from jobrisk.predictor.auditing import chains, costs
-from jobrisk.predictor.auditing.runs import Log, costliest
+from jobrisk.predictor.auditing.runs import Log
 from jobrisk.predictor.output.wording import amount, clock, counted, memory, percent
 
 MOST_OF_FAILURES, MOST_CONTACTS = 5, 3
@@ -132,7 +132,7 @@ class _Failures:
 
     def __init__(self, log: Log, failures: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> None:
         self._log, self._all, self._tables = log, failures, tables
-        self._cost = "lost_core_hours" if failures["lost_core_hours"].any() else "failed"
+        self._cost = _cost_of(failures)
 
     def findings(self) -> Iterator[Finding]:
         for kind, (title, action) in _KIND_ACTIONS.items():
@@ -208,18 +208,23 @@ class _Failures:
 
     def _contacts(self, some: pd.DataFrame, by: str) -> Iterator[str]:
         """The users or applications with most of the cost. The first is named even if the cost is spread thin."""
-        sums = costliest(some.groupby(by)[["failed", "lost_core_hours"]].sum())[:MOST_CONTACTS]
-        sums["share"] = sums[self._cost] / some[self._cost].sum() if some[self._cost].any() else 0
+        measure = _cost_of(some)
+        sums = some.groupby(by)[["failed", "lost_core_hours"]].sum().nlargest(MOST_CONTACTS, measure)
         for at, (code, row) in enumerate(sums.iterrows()):
-            if at and row["share"] < LEAST_CONTACT_SHARE:
+            if (share := row[measure] / some[measure].sum()) < LEAST_CONTACT_SHARE and at:
                 return
             theirs = some[some[by] == code]
-            main = costliest(theirs.groupby("application")[["failed", "lost_core_hours"]].sum())
+            main = theirs.groupby("application")[measure].sum().nlargest(2)
             user, application = self._log.described(theirs, "application", main.index[:1]).iloc[0]
-            cost = f"{percent(row['share'])} of this cost, in " if self._cost != "failed" else ""
+            cost = f"{percent(share)} of this cost, in " * (measure != "failed")
             jobs = counted(int(row["failed"]), "job")
             which = f"{' such as' if len(main) > 1 else ' of'} {application}"
             yield f"{user}: {cost}{jobs}{which}" if by == "user" else f"{application}: {cost}{jobs}"
+
+
+def _cost_of(failures: pd.DataFrame) -> str:
+    """The column to measure them by. Where they burnt next to nothing, it is their number."""
+    return "lost_core_hours" if failures["lost_core_hours"].sum() >= 1 else "failed"
 
 
 def _led_by(

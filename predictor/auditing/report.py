@@ -22,7 +22,7 @@ _MOST_MOVERS, _LEAST_MOVE = 3, 0.05
 def audit_document(audit: Audit) -> Document:
     totals = audit.totals
     lead = f"{percent(totals['failed'] / totals['jobs']).capitalize()} of jobs failed"
-    if totals["core_hours"]:
+    if totals["core_hours"] >= 1:
         share = percent(totals["lost_core_hours"] / totals["core_hours"])
         lead += (
             f", and lost {share} of the core-hours ({totals['lost_core_hours']:,.0f} of {totals['core_hours']:,.0f})"
@@ -41,15 +41,15 @@ def audit_document(audit: Audit) -> Document:
         )
     summary: Sections = {"Since the period before": list(_changes(audit))} if audit.previous else {}
     overlap = "One job can be part of several findings, so their costs do not add up."
-    cards = [_card(each, timed=bool(totals["core_hours"])) for each in audit.findings]
+    cards = list(map(_card, audit.findings))
     summary["What is most worth acting on"] = [*cards, *[overlap] * (len(cards) > 1)] or ["Nothing stands out."]
     title = ", ".join(filter(None, [f"jobrisk: failure audit{f' of {audit.site}' * bool(audit.site)}", audit.about]))
     facts += [audit.missing["since_previous"]] if "since_previous" in audit.missing else []
     return Document(title, lead, facts, summary, _Details(audit).sections())
 
 
-def _card(finding: Finding, *, timed: bool) -> Card:
-    cost = finding.other_cost or f"up to {finding.core_hours:,.0f} core-hours" * timed
+def _card(finding: Finding) -> Card:
+    cost = finding.other_cost or f"up to {finding.core_hours:,.0f} core-hours" * bool(finding.core_hours >= 1)
     return Card(finding.title, cost, finding.evidence, finding.action, finding.who, finding.table)
 
 
@@ -63,7 +63,7 @@ def _changes(audit: Audit) -> Iterator[str]:
     rates = [percent(each["failed"] / each["jobs"]) for each in (before, now)]
     said = f"From {period}, {rates[0]} of {counted(before['jobs'], 'job')} failed, against {rates[1]} now."
     was, lost = before["lost_core_hours"], now["lost_core_hours"]
-    if not was + lost:
+    if was + lost < 1:
         yield said
         return
     yield f"{said} Lost core-hours {'rose' if lost > was else 'fell'} from {was:,.0f} to {lost:,.0f}."

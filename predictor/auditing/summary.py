@@ -107,7 +107,7 @@ def audit_jobs(
     """`jobs` is a job table of the selection's context."""
     chosen = selection.has(jobs)
     if not (policy.labels(jobs)[chosen] >= 0).any():
-        raise JobriskError(f"the log has no finished job to audit ({str(selection) or policy})")
+        raise JobriskError(f"there is no finished job to audit ({str(selection) or policy})")
     whole = Log.of(jobs, policy, anonymize=anonymize)
     log, failures = whole.only(chosen), chains.follow(whole)
     failures, previous = failures[chosen[failures.index]], _previous(whole, selection.previous, jobs)

@@ -45,6 +45,8 @@ class _Commands(click.Group):
         logger, handler = logging.getLogger("jobrisk"), _Stderr()
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
+        # A service account has no home for its font cache, and from cron each complaint would be a mail.
+        logging.getLogger("matplotlib").setLevel(logging.ERROR)
         try:
             return super().invoke(context)
         except JobriskError as error:

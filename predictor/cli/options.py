@@ -119,10 +119,14 @@ def output_file(name: str, description: str) -> Callable[[Command], Command]:
     """Its folder is checked before the work begins, not after."""
 
     def check(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-        if path and not path.parent.is_dir():
-            raise click.BadParameter(f"there is no folder {path.parent}")
-        if path and path.exists() and any(Path(log).exists() and path.samefile(log) for log in context.params["logs"]):
-            raise click.BadParameter(f"{path} is a log to be read")
+        try:
+            if path and not path.parent.is_dir():
+                raise click.BadParameter(f"there is no folder {path.parent}")
+            logs = map(Path, context.params["logs"])
+            if path and path.exists() and any(log.exists() and path.samefile(log) for log in logs):
+                raise click.BadParameter(f"{path} is a log to be read")
+        except OSError as error:
+            raise click.BadParameter(f"{error.filename}: {error.strerror}") from error
         return path
 
     return click.option(name, metavar="FILE", type=Path, callback=check, help=description)

@@ -12,7 +12,7 @@ from jobrisk.predictor.output.terminal import print_columns
 from jobrisk.predictor.output.wording import counted, for_terminal, span
 
 if TYPE_CHECKING:
-    from jobrisk.predictor.evaluation.status import Status
+    from jobrisk.predictor.evaluation.status import Accuracy, Status
 
 UNHEALTHY = 3
 _NOT_JUDGED = "no prediction has been judged yet. Each update scores its new jobs, which count once they have ended."
@@ -38,36 +38,44 @@ def status(model: Path, now: str | None, output_format: str) -> None:
 
 
 def _show(found: "Status") -> None:
+    from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
+
     recent = found.recent
     lines = [("Status", "healthy" if found.healthy else "NOT HEALTHY"), *(("Problem", each) for each in found.problems)]
+    newest = f"; the newest record is {span(found.history_age_s)} old" * bool(found.jobs)
     lines += [
-        ("History", f"{counted(found.jobs, 'job')}; the newest record is {span(found.history_age_s)} old"),
+        ("History", f"{counted(found.jobs, 'job')}{newest}"),
         ("Model", f"{found.model}; it is {span(found.model_age_s)} old"),
         ("Warns", found.warns),
         *[("Hook", _QUIET)] * found.hook_is_quiet,
     ]
     judged = f"{counted(recent.jobs, 'job')} of the last {len(found.weeks)} weeks, of which {recent.failures:,} failed"
     lines.append(("Judged", judged if recent.jobs else _NOT_JUDGED))
-    if recent.skill is not None:
+    if recent.skill is not None and recent.failures >= FEWEST_FAILURES_TO_TELL:
         rule = f'the best simple rule, "{recent.best_rule}", has {recent.best_rule_skill:.2f}'
         lines.append(
             ("Skill", f"{recent.skill:.2f}, where 0 is knowing only the failure rate and 1 is perfect; {rule}")
         )
         lines.append(("Risks", f"off by {100 * (recent.calibration_error or 0):.1f} points on average"))
-    if recent.precision is not None:
-        lines.append(
-            ("Right", f"{round(recent.precision * recent.warnings):,} of {counted(recent.warnings, 'warning')}")
-        )
+    elif recent.jobs:
+        lines.append(("Skill", f"too early to tell: it takes {FEWEST_FAILURES_TO_TELL} failures, and some successes"))
+    if recent.warnings:
+        lines.append(("Right", _right(recent)))
     click.echo("\n".join(f"{f'{label}:':9}{for_terminal(text)}" for label, text in lines))
-    if weeks := [week for week in found.weeks if week.jobs]:
-        titles = {"jobs": "jobs", "failed": "failures", "skill": "skill", "best rule": "best_rule_skill"}
-        titles |= {"warnings": "warnings", "right": "precision"}
-        columns = {title: [getattr(week, name) for week in weeks] for title, name in titles.items()}
+    rows = [
+        (week.since[:10], week.jobs, week.failures, week.skill, week.best_rule_skill, _right(week))
+        for week in found.weeks
+        if week.failures >= FEWEST_FAILURES_TO_TELL
+    ]
+    if len(rows) > 1:
+        titles = "week from", "jobs", "failed", "skill", "best rule", "right"
         click.echo()
-        print_columns(
-            {"week from": [week.since[:10] for week in weeks]} | columns,
-            {"skill": "{:.2f}", "best rule": "{:.2f}", "right": "{:.0%}"},
-        )
+        columns = dict(zip(titles, map(list, zip(*rows, strict=True)), strict=True))
+        print_columns(columns, {"skill": "{:.2f}", "best rule": "{:.2f}"})
+
+
+def _right(accuracy: "Accuracy") -> str:
+    return f"{round((accuracy.precision or 0) * accuracy.warnings):,} of {counted(accuracy.warnings, 'warning')}"
 
 
 def _for_prometheus(found: "Status") -> str:

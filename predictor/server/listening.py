@@ -18,6 +18,7 @@ from aiohttp import web
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.server import limits
 from jobrisk.predictor.server.app import Service
+from jobrisk.predictor.store.files import how_to_own
 
 CHECK_EVERY_S = 2
 _log = logging.getLogger(__name__)
@@ -25,8 +26,21 @@ _log = logging.getLogger(__name__)
 
 def serve(folder: Path, path: Path) -> None:
     """Until SIGTERM or SIGINT."""
+    _make_folder(path)
     _require_free(path)
     asyncio.run(_serve(Service(folder), path))
+
+
+def _make_folder(path: Path) -> None:
+    """/run is emptied at each boot. Every user must be able to reach the socket, whatever the umask."""
+    missing = False
+    try:
+        if missing := not path.parent.exists():
+            path.parent.mkdir(parents=True)
+            path.parent.chmod(0o755)
+    except OSError as error:
+        remedy = f". {how_to_own(path.parent)}" * (missing and isinstance(error, PermissionError))
+        raise JobriskError(f"{path}: cannot listen there: {error.strerror}{remedy}") from error
 
 
 def _require_free(path: Path) -> None:

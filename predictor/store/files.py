@@ -4,6 +4,7 @@ import os
 import pwd
 import re
 import secrets
+import shlex
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,10 @@ def user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+def how_to_own(folder: Path) -> str:
+    return f"Have root make its folder: install -d -o {user_name(os.geteuid())} {shlex.quote(str(folder.absolute()))}"
 
 
 def require_trusted(path: Path, status: os.stat_result) -> None:

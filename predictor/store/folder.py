@@ -72,6 +72,13 @@ class Store:
             if status.st_size != part.size:
                 raise DamagedStoreError(history / part.file, f"it has {status.st_size:,} bytes, not {part.size:,}")
 
+    def require_a_place(self) -> None:
+        """Asked before a long reading, so that a service account without a folder does not learn of it afterwards."""
+        with self._os_errors("written"):
+            nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
+        if nearest != self.folder and not os.access(nearest, os.W_OK):
+            raise JobriskError(f"{self.folder}: the model store cannot be made. {files.how_to_own(self.folder)}")
+
     def create(self) -> None:
         """Make the folder, private to its owner, unless it is a store already."""
         with self._os_errors("written"):

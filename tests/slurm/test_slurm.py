@@ -51,6 +51,16 @@ def test_no_job_is_lost_or_doubled_and_a_request_stays_as_first_seen(slurm):
     assert set(jobs["name"]) == {"secret_relax", "sound", FORGING_NAME, "held", ODD_NAME.replace('"', "`")}
 
 
+def test_slurm_and_its_store_give_one_audit_and_the_status_has_judged_the_update(slurm):
+    from_slurm = json.loads(slurm.run("root", JOBRISK, "audit", "--slurm", "--format", "json").stdout)
+    predictor = Predictor(slurm.model)
+    assert from_slurm["totals"] == predictor.audit(since="now-7days").totals
+    assert (from_slurm["site"], from_slurm["totals"]["failed"]) == ("sandbox", 16)
+    status = predictor.status()
+    assert (status.healthy, status.recent.jobs, status.recent.failures) == (True, 32, 16)
+    assert len(predictor.manifest.updates) >= 3
+
+
 def test_an_ordinary_account_reads_everything_under_a_limit_on_the_range_of_queries(slurm):
     with (slurm.folder / "etc" / "slurmdbd.conf").open("a") as configuration:
         configuration.write("MaxQueryTimeRange=08:00:00\n")

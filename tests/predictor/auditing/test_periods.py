@@ -115,6 +115,14 @@ def test_a_contact_is_named_for_the_cost_and_never_for_deliberate_timeouts():
     assert "chained" not in str(result.findings)
 
 
+def test_failures_that_burnt_nothing_are_told_by_their_number():
+    document = audit_document(
+        audit(runs(*[{"name": "a", "at": 0, "hours": 0.001, "state": "FAILED", "exit_code": 1}] * 3))
+    )
+    (card,) = document.summary["What is most worth acting on"]
+    assert (document.lead, card.cost, card.who) == ("Over 99% of jobs failed.", "", ("u: 3 jobs of a",))
+
+
 def test_requests_that_are_too_large_by_hand():
     job = {"name": "a", "cpus": 4, "nodes": 1, "time_limit_s": DAY, "mem_mb": 65_536, "peak_mem_mb": 1_000}
     jobs = [job | {"user": user, "at": n * DAY} for user in ("ample", "once_short") for n in range(8)]

@@ -1,4 +1,5 @@
 import json
+import os
 import pwd
 import socket
 import subprocess
@@ -6,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
@@ -17,6 +19,7 @@ from jobrisk.predictor.server import app, limits, listening
 from jobrisk.predictor.server.client import ask
 
 pytestmark = pytest.mark.usefixtures("rough_models")
+FORM = "application/x-www-form-urlencoded"
 
 
 @pytest.fixture
@@ -171,6 +174,36 @@ def test_it_takes_over_neither_a_live_socket_nor_a_file(server, store):
         with pytest.raises(JobriskError, match=message):
             listening.serve(store, path)
     assert ask(server.socket, "/health")["status"] == "ok"
+
+
+def test_the_sockets_folder_is_made_for_everybody_or_root_is_told_how(tmp_path, monkeypatch):
+    def refuse(*given, **named):
+        raise PermissionError(13, "Permission denied")
+
+    umask = os.umask(0o077)
+    with pytest.raises(JobriskError, match="no model store here"):
+        listening.serve(tmp_path, tmp_path / "run" / "socket")
+    os.umask(umask)
+    assert (tmp_path / "run").stat().st_mode & 0o777 == 0o755
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    with pytest.raises(JobriskError, match=rf"install -d -o \S+ {tmp_path}/other$"):
+        listening.serve(tmp_path, tmp_path / "other" / "socket")
+
+
+def test_the_hook_goes_quiet_and_speaks_again_as_the_store_changes(server, store, site, as_user01, monkeypatch):
+    monkeypatch.setattr(
+        app._Warm, "score", lambda *given: [{"p_fail": 0.9, "warning": True, "reasons": [], "advice": []}]
+    )
+    form = urlencode({"options": "{}", "cwd": "/", "missing": "", "cool_down_s": 0})
+    request = f"POST /warn HTTP/1.0\r\nContent-Type: {FORM}\r\nContent-Length: {len(form)}\r\n\r\n{form}"
+    for job, quiet in ((1_000, True), (1_001, False)):
+        monkeypatch.setattr(app, "hook_is_quiet", lambda *given, quiet=quiet: quiet)
+        Predictor(store).update(site[job : job + 1])
+        server.service.refresh()
+        with socket.socket(socket.AF_UNIX) as hook:
+            hook.connect(str(server.socket))
+            hook.sendall(request.encode())
+            assert ("risk of failure is 90%" in hook.makefile().read()) != quiet
 
 
 def test_no_server_is_a_clear_error(jobrisk):

@@ -253,6 +253,13 @@ def test_a_history_that_an_earlier_release_replaced_outlives_every_train(store, 
     assert len(read_jobs(earlier)) == 1_000
 
 
+def test_an_account_that_cannot_make_the_store_is_told_before_anything_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path)
+    for train in (Predictor.train, Predictor.train_from_slurm):
+        with pytest.raises(JobriskError, match=rf"install -d -o \S+ {tmp_path}/a/model$"):
+            train("2026-01-01", tmp_path / "a" / "model")
+
+
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])
 def test_train_leaves_a_folder_of_other_files_alone(site, tmp_path, name):
     (tmp_path / name).write_text("mine")
