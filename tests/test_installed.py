@@ -61,7 +61,9 @@ def test_the_readmes_commands_and_the_python_examples(installed, tmp_path):
         (tmp_path / name).chmod(0o755)
     (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -J relax_7\n")
     (commands,) = (block for block in blocks("README.md", "sh") if "jobrisk train" in block)
-    assert "Risk:" in shell(installed, commands.replace(". .venv/bin/activate", ""), tmp_path)
+    # The last command is `status`, and the synthetic site's records are old.
+    said = shell(installed, commands.replace(". .venv/bin/activate", "").rstrip() + " || test $? = 3", tmp_path)
+    assert all(words in said for words in ("Risk:", "Cause:", "Updates have stopped"))
     for page in ("README.md", "docs/python.md"):
         (tmp_path / "example.py").write_text("".join(blocks(page, "python")))
         shell(installed, "python example.py", tmp_path)

@@ -40,7 +40,7 @@ def evaluate(
     output_format: str,
     **settings: Any,
 ) -> None:
-    """Replay a history, and compare the model with simple rules."""
+    """Replay a history, compare the model with simple rules, and recommend whether to warn."""
     from jobrisk.predictor.evaluation import result as evaluation
     from jobrisk.predictor.evaluation.report import evaluation_document
     from jobrisk.predictor.output.document import show_document
@@ -72,6 +72,7 @@ def evaluate(
         click.echo(
             next((t for t in (result.metrics, result.runtime, result.wait) if len(t)), result.memory).to_csv(), nl=False
         )
-        click.echo(f"{result.verdict}\nLabels: {result.settings.policy}", err=True)
+        advised = f"Warn: {result.recommendation.warn}. {result.recommendation.why}\n" if result.recommendation else ""
+        click.echo(f"{result.verdict}\n{advised}Labels: {result.settings.policy}", err=True)
     else:
         show_document(evaluation_document(result))
