@@ -127,4 +127,4 @@ class _Load:
         self._times, self._totals = times[order], steps[np.append(0, order + 1)].cumsum(axis=0)
 
     def at(self, moments: Ints) -> Floats:
-        return self._totals.take(np.searchsorted(self._times, moments, "right"), axis=0)
+        return np.asarray(self._totals[np.searchsorted(self._times, moments, "right")])
