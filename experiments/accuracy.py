@@ -18,6 +18,12 @@ def failure(result: Evaluation) -> dict[str, object]:
     return {"at": result.at, **result.metrics.loc["jobrisk", FAILURE], "best rule's skill": best_rule}
 
 
+def recommendation(result: Evaluation) -> dict[str, object]:
+    found = result.recommendation
+    shares = {name.replace("_", " "): each["share"] for name, each in found.figures.items()}
+    return {"warn": found.warn, "warnings a day": f"{found.warnings_a_day:.1f}", **shares}
+
+
 def runtime(table: pd.DataFrame) -> dict[str, object]:
     ours, errors = table.loc["jobrisk"], table["absolute_error_s"]
     ratio = {"error / Last-2's": errors["jobrisk"] / errors["Last-2"]}
@@ -59,6 +65,7 @@ if __name__ == "__main__":
         log, result = {"log": name}, evaluate(jobs, test_from=since)
         at_start = evaluate(jobs, at="start", test_from=since, targets=["failure"])
         tables["failure"] += [log | failure(result), log | failure(at_start)]
+        tables["recommendation"].append(log | recommendation(result))
         tables["views"].append(log | result.views["brier_skill"].to_dict())
         tables["kinds"].append(log | result.kinds["brier_skill"].to_dict())
         tables["runtime"].append(log | runtime(result.runtime))

@@ -127,6 +127,7 @@ def measure_commands(jobrisk: Path, case: str, wanted: list[str]) -> Iterator[tu
         yield "20,000 running", running, "20,000 pending"
     if "update" in wanted:
         yield "update, no refit due", timed(jobrisk, "update", "new.csv", *store), None
+        yield "status", timed(jobrisk, "status", *store, "--now", now), None
     if "serve" in wanted:
         with served_latencies(jobrisk) as (socket, figures):
             yield from ((name, figure, None) for name, figure in figures.items())

@@ -1,13 +1,11 @@
 import shutil
 
-import lightgbm
 import pytest
 from click.testing import CliRunner
 
-from jobrisk.models import schedule
-from jobrisk.models.estimators import Network
 from jobrisk.predictor import Predictor, synthetic_site
 from jobrisk.predictor.cli import main
+from rough import roughly
 
 
 @pytest.fixture(scope="session")
@@ -43,9 +41,6 @@ def jobrisk(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def rough_models(monkeypatch):
-    """Real models that have hardly been trained, for tests that fit many and do not judge their skill."""
-    train = lightgbm.train
-    monkeypatch.setattr(lightgbm, "train", lambda settings, examples, rounds: train(settings, examples, 3))
-    monkeypatch.setattr(Network, "_STAGES", 2)
-    monkeypatch.setattr(schedule, "MOST_ON_RECORD", 2)
+def rough_models():
+    with roughly():
+        yield

@@ -9,7 +9,7 @@ import pandas as pd
 from jobrisk.features.labels import KINDS
 from jobrisk.predictor.auditing import chains, costs
 from jobrisk.predictor.auditing.runs import Log
-from jobrisk.predictor.output.wording import amount, clock, counted, memory, percent
+from jobrisk.predictor.output.wording import amount, clock, counted, memory, portion
 
 MOST_OF_FAILURES, MOST_CONTACTS = 5, 3
 NOTABLE_SHARE = 0.1
@@ -45,14 +45,20 @@ class Finding:
     who: tuple[str, ...] = ()
     other_cost: str = ""
     """What it costs, if not in failed work."""
+    jobs: int = 0
+    """How many failures it is about. They rank findings of equal cost, as in a log without start times."""
 
 
 def findings(log: Log, failures: pd.DataFrame, tables: Mapping[str, pd.DataFrame], exclude: str) -> list[Finding]:
     """Costliest first. One job can be part of several. `failures` are the log's losses, with their fates."""
-    of_failures = sorted(_Failures(log, failures, tables).findings(), key=lambda each: -each.core_hours)
+    of_failures = sorted(_Failures(log, failures, tables).findings(), key=_rank)
     # What is the site's own to mend always has a place.
     every = [*_of_site(tables, exclude), *of_failures[:MOST_OF_FAILURES], *_of_requests(tables), *_of_stalls(tables)]
-    return sorted(every, key=lambda each: -each.core_hours)
+    return sorted(every, key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[float, int]:
+    return -finding.core_hours, -finding.jobs
 
 
 def _of_site(tables: Mapping[str, pd.DataFrame], exclude: str) -> Iterator[Finding]:
@@ -60,19 +66,22 @@ def _of_site(tables: Mapping[str, pd.DataFrame], exclude: str) -> Iterator[Findi
         yield Finding(
             f"Node {worst['node']} is suspect" if len(nodes) == 1 else f"{len(nodes):,} nodes are suspect",
             f"{worst['node']} failed {worst['failed']:,} of {worst['jobs']:,} jobs from {worst['from']} to "
-            f"{worst['to']}, where their users and applications explain {percent(worst['expected_share'])}.",
+            f"{worst['to']}, where their users and applications explain {portion(worst['expected_share'])}."
+            + (f" This audit has {some:,} of those failures." if (some := worst.get("failed_in_this_audit")) else ""),
             nodes["lost_core_hours"].sum(),
             f"Check the logs for those dates. If the fault lasts, drain the nodes. Users can give --exclude={exclude}",
             "suspect_nodes",
+            jobs=int(nodes.get("failed_in_this_audit", nodes["failed"]).sum()),
         )
     for worst, incidents in _led_by(tables, "incidents", "lost_core_hours"):
         yield Finding(
             f"{counted(len(incidents), 'incident')}, when many users failed together",
-            f"{'In the costliest, ' * (len(incidents) > 1)}{counted(worst['failed'], 'job')} failed from "
-            f"{worst['from']} to {worst['to']}. It struck {worst['users']} users.",
+            f"{'The costliest' if len(incidents) > 1 else 'It'} struck {worst['users']} users from {worst['from']} to "
+            f"{worst['to']}, and ended {worst['failed']:,} of the audited jobs.",
             incidents["lost_core_hours"].sum(),
             "Match the times against the logs of the file systems, network, scheduler and power.",
             "incidents",
+            jobs=int(incidents["failed"].sum()),
         )
 
 
@@ -158,7 +167,7 @@ class _Failures:
                 yield self._finding(
                     some,
                     f"Jobs end with exit code {code['exit_code']} ({code['meaning']})",
-                    f" {percent(quick).capitalize()} of them ran for under a minute." if quick >= 0.5 else "",
+                    f" {portion(quick).capitalize()} of them ran for under a minute." if quick >= 0.5 else "",
                     _CODE_ACTIONS.get(code["exit_code"], "Read the output of a few, to see if they share one cause."),
                     "by_exit_code",
                 )
@@ -173,6 +182,7 @@ class _Failures:
                     loop["lost_core_hours"],
                     "Offer help. The submission hook warns of such repeats.",
                     "loops",
+                    jobs=int(loop["failed"]),
                 )
         if len(by_user := self._all.groupby("user")[self._cost].sum()) > 1 and (
             by_user.max() >= max(NOTABLE_SHARE, 1.5 / len(by_user)) * total
@@ -182,7 +192,7 @@ class _Failures:
                 self._log.jobs["user"][some.index[0]],
                 "failures" if self._cost == "failed" else "lost core-hours",
             )
-            title = f"{user} has {percent(by_user.max() / total)} of the {of}"
+            title = f"{user} has {portion(by_user.max() / total)} of the {of}"
             theirs = self._log.runs[self._log.runs["user"] == by_user.idxmax()]
             failed, deliberate = int(theirs["failed"].sum()), int(theirs["deliberate"].sum())
             yield Finding(
@@ -193,6 +203,7 @@ class _Failures:
                 "Ask whether those failures are expected, and offer help.",
                 "by_user",
                 tuple(self._contacts(some, by="application")),
+                jobs=len(some),
             )
 
     def _is_notable(self, some: pd.DataFrame) -> bool:
@@ -201,10 +212,10 @@ class _Failures:
     def _finding(
         self, some: pd.DataFrame, title: str, more: str, action: str, table: str, *, blameless: bool = False
     ) -> Finding:
-        share = percent(len(some) / len(self._all))
+        share = portion(len(some) / len(self._all))
         evidence = f"{counted(len(some), 'job')}, which is {share} of the unintended failures.{more}"
         who = () if blameless else tuple(self._contacts(some, by="user"))
-        return Finding(title, evidence, float(some["lost_core_hours"].sum()), action, table, who)
+        return Finding(title, evidence, float(some["lost_core_hours"].sum()), action, table, who, jobs=len(some))
 
     def _contacts(self, some: pd.DataFrame, by: str) -> Iterator[str]:
         """The users or applications with most of the cost. The first is named even if the cost is spread thin."""
@@ -216,7 +227,7 @@ class _Failures:
             theirs = some[some[by] == code]
             main = theirs.groupby("application")[measure].sum().nlargest(2)
             user, application = self._log.described(theirs, "application", main.index[:1]).iloc[0]
-            cost = f"{percent(share)} of this cost, in " * (measure != "failed")
+            cost = f"{portion(share)} of this cost, in " * (measure != "failed")
             jobs = counted(int(row["failed"]), "job")
             which = f"{' such as' if len(main) > 1 else ' of'} {application}"
             yield f"{user}: {cost}{jobs}{which}" if by == "user" else f"{application}: {cost}{jobs}"

@@ -28,7 +28,7 @@ _PRIOR_VISITS = 2
 class Nodes:
     """`ignored` marks the labelled jobs that ended during an incident, which was no one node's doing.
 
-    A node is judged by all the jobs, and its figures are those of the `chosen` ones.
+    A suspect is judged by all the jobs, and costs what it did to the `chosen` ones.
     """
 
     def __init__(self, log: Log, ignored: Bools, chosen: Log | None = None) -> None:
@@ -71,14 +71,15 @@ class Nodes:
         rows = self._failing_too_often() | self._swallowing()
         found, counted = [], pd.Index([])
         for node, (evidence, jobs, chance) in sorted(rows.items(), key=lambda pair: pair[1][2]):
-            users, jobs = jobs["user"][jobs["failed"]].nunique(), jobs[jobs["chosen"]]
-            if (failures := jobs[jobs["failed"]]).empty:
+            failures = jobs[jobs["failed"]]
+            if (audited := failures[failures["chosen"]]).empty:
                 continue
             # A job that failed on several suspects is the cost of the first.
-            costs = failures.loc[~failures["job"].isin(counted), ["failed_core_hours", "lost_core_hours"]].sum()
-            counted = counted.union(failures["job"].tolist())
+            costs = audited.loc[~audited["job"].isin(counted), ["failed_core_hours", "lost_core_hours"]].sum()
+            counted = counted.union(audited["job"].tolist())
             when = {"from": iso(failures["end"].min())[:10], "to": iso(failures["end"].max())[:10]}
-            counts = {"jobs": len(jobs), "failed": len(failures), "users": users}
+            counts = {"jobs": len(jobs), "failed": len(failures), "users": failures["user"].nunique()}
+            counts |= {} if self._stays["chosen"].all() else {"failed_in_this_audit": len(audited)}
             cost = {"expected_share": self._expected_of(jobs).mean(), **costs.to_dict(), "chance": chance}
             found.append(self._named([node]).iloc[0].to_dict() | {"evidence": evidence} | when | counts | cost)
         return pd.DataFrame(found)

@@ -8,7 +8,7 @@ from jobrisk.predictor.auditing.findings import Finding
 from jobrisk.predictor.auditing.summary import Audit
 from jobrisk.predictor.output.document import Block, Card, Document, Sections, Table
 from jobrisk.predictor.output.periods import period_chart, period_table
-from jobrisk.predictor.output.wording import counted, percent
+from jobrisk.predictor.output.wording import counted, portion
 
 _WITHOUT = {
     "start": "no core-hours can be counted",
@@ -21,15 +21,15 @@ _MOST_MOVERS, _LEAST_MOVE = 3, 0.05
 
 def audit_document(audit: Audit) -> Document:
     totals = audit.totals
-    lead = f"{percent(totals['failed'] / totals['jobs']).capitalize()} of jobs failed"
+    lead = f"{portion(totals['failed'] / totals['jobs']).capitalize()} of jobs failed"
     if totals["core_hours"] >= 1:
-        share = percent(totals["lost_core_hours"] / totals["core_hours"])
+        share = portion(totals["lost_core_hours"] / totals["core_hours"])
         lead += (
             f", and lost {share} of the core-hours ({totals['lost_core_hours']:,.0f} of {totals['core_hours']:,.0f})"
         )
-    gpus = totals["gpu_hours"] and percent(totals["failed_gpu_hours"] / totals["gpu_hours"])
+    gpus = totals["gpu_hours"] and portion(totals["failed_gpu_hours"] / totals["gpu_hours"])
     lead += f". Failed jobs used {gpus} of the GPU-hours." if gpus else "."
-    facts = [f"{counted(totals['jobs'], 'finished job')} from {audit.span[0][:10]} to {audit.span[1][:10]}, in UTC."]
+    facts = [f"{counted(totals['jobs'], 'job')} finished {_period(audit.span)}. Times are UTC."]
     if totals["deliberate"]:
         facts.append(
             f"{totals['deliberate']:,} of the failures look like checkpointing jobs that were run to their limit on "
@@ -48,6 +48,11 @@ def audit_document(audit: Audit) -> Document:
     return Document(title, lead, facts, summary, _Details(audit).sections())
 
 
+def _period(span: tuple[str, str]) -> str:
+    first, last = (moment[:16].replace("T", " ").removesuffix(" 00:00") for moment in span)
+    return f"from {first} until {last}"
+
+
 def _card(finding: Finding) -> Card:
     cost = finding.other_cost or f"up to {finding.core_hours:,.0f} core-hours" * bool(finding.core_hours >= 1)
     return Card(finding.title, cost, finding.evidence, finding.action, finding.who, finding.table)
@@ -55,13 +60,14 @@ def _card(finding: Finding) -> Card:
 
 def _changes(audit: Audit) -> Iterator[str]:
     assert audit.previous
-    now, before, (first, last) = audit.totals, audit.previous["totals"], audit.previous["span"]
-    period = f"{first[:10]} to {last[:10]}"
+    now, before, period = audit.totals, audit.previous["totals"], _period(audit.previous["span"])
+    if hours := audit.previous["gap_hours"]:
+        yield f"The period before has {hours:,.0f} hours with next to no jobs, so its totals may be too low."
     if not before["jobs"]:
-        yield f"No such job finished from {period}."
+        yield f"No such job finished {period}."
         return
-    rates = [percent(each["failed"] / each["jobs"]) for each in (before, now)]
-    said = f"From {period}, {rates[0]} of {counted(before['jobs'], 'job')} failed, against {rates[1]} now."
+    rates = [portion(each["failed"] / each["jobs"]) for each in (before, now)]
+    said = f"{period.capitalize()}, {rates[0]} of {counted(before['jobs'], 'job')} failed, against {rates[1]} now."
     was, lost = before["lost_core_hours"], now["lost_core_hours"]
     if was + lost < 1:
         yield said

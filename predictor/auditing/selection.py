@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import Bools
-from jobrisk.features.errors import ArgumentError
+from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.features.schema import NEVER, iso, seconds
 from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.readers.times import read_moment
@@ -49,7 +49,11 @@ class Selection:
 
     def ending_by(self, last_event: int) -> "Selection":
         """A period with a beginning needs an end, so that the one before it can be as long."""
-        return replace(self, until=max(min(self.until, last_event + 1), self.since + 1)) if self.since else self
+        if self.since > last_event:
+            raise JobriskError(
+                f"there is no finished job to audit ({self}): the newest record is from {iso(last_event)}"
+            )
+        return replace(self, until=min(self.until, last_event + 1)) if self.since else self
 
     @property
     def previous(self) -> "Selection":

@@ -32,6 +32,12 @@ def gaps(log: Log, since: int, until: int) -> pd.DataFrame:
     return pd.DataFrame([_when(first, last) for first, last in sorted(found) if first < until and last > since])
 
 
+def seconds_in_gaps(log: Log, since: int, until: int) -> int:
+    """Of a period, in the cluster that has the most."""
+    each = (_gaps(jobs) for _, jobs in log.every.groupby("cluster"))
+    return max(sum(max(min(last, until) - max(first, since), 0) for first, last in spans) for spans in each)
+
+
 def stalls(log: Log, since: int, until: int) -> pd.DataFrame:
     """Those that began in a period."""
     log.require("start")

@@ -1,5 +1,6 @@
 """The audit of a log, computed once."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -11,6 +12,7 @@ import pandas as pd
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import LabelPolicy
 from jobrisk.features.schema import NEVER, TIMES, complete, iso, seconds
+from jobrisk.features.vocabulary import HOUR
 from jobrisk.predictor.auditing import chains, costs, oversized, stalls
 from jobrisk.predictor.auditing.change import before_and_after, since_previous
 from jobrisk.predictor.auditing.findings import Finding, findings
@@ -25,7 +27,8 @@ from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.sources import Logs, site_name
 from jobrisk.predictor.readers.times import read_moment
 
-_LEAST_COVERED_SHARE = 0.9
+_MOST_UNCOVERED_SHARE, _MOST_IN_GAPS_SHARE = 0.1, 0.25
+_log = logging.getLogger(__name__)
 _PLAIN = ("site", "about", "span", "totals", "previous", "missing", "absent_fields", "exclude", "compare_at")
 
 
@@ -38,7 +41,7 @@ class Audit:
     span: tuple[str, str]
     totals: dict[str, Any]
     previous: dict[str, Any] | None
-    """The `span` and `totals` of the period before, if the audit is of a period and the log has that one too."""
+    """The `span`, `totals` and `gap_hours` of the period before, if the log has it."""
     findings: list[Finding]
     tables: dict[str, pd.DataFrame]
     missing: dict[str, str]
@@ -108,12 +111,15 @@ def audit_jobs(
     chosen = selection.has(jobs)
     if not (policy.labels(jobs)[chosen] >= 0).any():
         raise JobriskError(f"there is no finished job to audit ({str(selection) or policy})")
+    for column, names in selection.names.items():
+        if unseen := sorted(set(names).difference(jobs[column][chosen].unique())):
+            _log.warning(f"No job in this audit has the {column} {' or '.join(unseen)}.")
     whole = Log.of(jobs, policy, anonymize=anonymize)
     log, failures = whole.only(chosen), chains.follow(whole)
-    failures, previous = failures[chosen[failures.index]], _previous(whole, selection.previous, jobs)
+    failures, previous = failures[chosen[failures.index]], cache(lambda: _previous(whole, selection, jobs))
     parts = _parts(whole, log, failures, selection)
     if selection.since:
-        parts["since_previous"] = lambda: since_previous(log, previous or _not_covered())
+        parts["since_previous"] = lambda: since_previous(log, previous()[0])
     if moment is not None:
         parts["change"] = lambda: before_and_after(log, moment)
     tables, missing = {}, {}
@@ -127,14 +133,14 @@ def audit_jobs(
         whole.jobs.loc[chosen, list(selection.names)],
     )
     until = selection.until if selection.since else log.runs["end"].max()
-    before = iso(selection.previous.since), iso(selection.since)
+    since = max(selection.since, whole.every["submit"].min()) if selection.since else log.runs["submit"].min()
     return Audit(
         site=site,
         about=", ".join(f"{column} {' or '.join(sorted(names.unique()))}" for column, names in shown.items()),
         policy=policy,
-        span=(iso(selection.since or log.runs["submit"].min()), iso(until)),
+        span=(iso(since), iso(until)),
         totals=costs.totals(log),
-        previous={"span": before, "totals": costs.totals(previous)} if previous else None,
+        previous=previous()[1] if "since_previous" in tables else None,
         findings=findings(log, failures, tables, exclude),
         tables=tables,
         missing=missing,
@@ -148,7 +154,7 @@ def _parts(whole: Log, log: Log, failures: pd.DataFrame, selection: Selection) -
     """How each table is made. The site's faults are looked for in the `whole` log."""
     found_incidents, during = incidents(whole, log)
     nodes, period = cache(lambda: Nodes(whole, during, log)), (selection.since, selection.until)
-    covered = max(whole.every["submit"].min(), selection.since), min(whole.every["submit"].max(), selection.until)
+    covered = max(whole.every["end"].min(), selection.since), min(whole.every["submit"].max(), selection.until)
     return {
         "by_kind": lambda: costs.by_kind(log),
         "by_exit_code": lambda: costs.by_exit_code(log),
@@ -167,15 +173,17 @@ def _parts(whole: Log, log: Log, failures: pd.DataFrame, selection: Selection) -
     }
 
 
-def _previous(whole: Log, period: Selection, jobs: pd.DataFrame) -> Log | None:
-    """A period that the log has only in part would make every figure look like a rise."""
-    covered = period.until - whole.every["submit"].min()
-    enough = period.until and covered >= _LEAST_COVERED_SHARE * (period.until - period.since)
-    return whole.only(period.has(jobs)) if enough else None
-
-
-def _not_covered() -> Log:
-    raise UnsupportedError("The log does not reach back over the whole period before, so nothing is compared.")
+def _previous(whole: Log, selection: Selection, jobs: pd.DataFrame) -> tuple[Log, dict[str, Any]]:
+    """The jobs and figures of the period before. If much of either period were missing, the trend would be false."""
+    before, length = selection.previous, selection.until - selection.since
+    # An export has jobs that were submitted long before it begins, but none that ended then.
+    if whole.every["end"].min() > before.since + _MOST_UNCOVERED_SHARE * length:
+        raise UnsupportedError("The log does not reach back over the whole period before, so nothing is compared.")
+    missed = [stalls.seconds_in_gaps(whole, each.since, each.until) for each in (before, selection)]
+    if max(missed) > _MOST_IN_GAPS_SHARE * length:
+        raise UnsupportedError("The log has a long gap in this period or the one before, so nothing is compared.")
+    log, span = whole.only(before.has(jobs)), (iso(before.since), iso(before.until))
+    return log, {"span": span, "totals": costs.totals(log), "gap_hours": missed[0] / HOUR}
 
 
 def _only_of_everybody() -> pd.DataFrame:

@@ -12,7 +12,7 @@ from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
 from jobrisk.models.selection import user_days
 from jobrisk.predictor.evaluation.metrics import share_with_interval, submissions
-from jobrisk.predictor.output.wording import counted, percent
+from jobrisk.predictor.output.wording import counted, portion
 
 LEAST_REACH = 0.02
 """Warnings that reach less of both the failures and their core-hours are not worth installing."""
@@ -30,7 +30,7 @@ class Share(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"{percent(self.share)} (likely {percent(self.low)} to {percent(self.high)})"
+        return f"{portion(self.share)} (likely {portion(self.low)} to {portion(self.high)})"
 
 
 @dataclass(frozen=True)
@@ -106,19 +106,20 @@ def recommend(
     answer = Recommendation("too_early", None, "", warnings, warnings / outcomes.days, figures)
     failures, successes = (len(np.unique(outcomes.submission[some])) for some in (lost, ~outcomes.failed))
     caught, enough = shares["failures_caught"], max(precision - TOLERANCE, 0.5)
+    if min(failures, successes) < FEWEST_FAILURES_TO_TELL:
+        fewer, verb = min((failures, "failed"), (successes, "succeeded"))
+        seen = f"Only {counted(fewer, 'submission')} {verb}" if fewer else f"No job {verb}"
+        why = f"{seen} in the test period, and it takes {FEWEST_FAILURES_TO_TELL}. Evaluate again with more jobs."
+        return replace(answer, why=why)
     if not fitted:
         return replace(answer, why="The log is too short to fit a model on. Evaluate again when it has more jobs.")
-    if min(failures, successes) < FEWEST_FAILURES_TO_TELL:
-        seen = f"{counted(failures, 'submission')} failed" if failures <= successes else f"{successes} succeeded"
-        why = f"Only {seen} in the test period, and it takes {FEWEST_FAILURES_TO_TELL}. Evaluate again with more jobs."
-        return replace(answer, why=why)
     if not np.fmax(caught.share, shares["core_hours_caught"].share) >= LEAST_REACH or warnings < FEWEST_TO_SHOW:
         given = f"only {counted(warnings, noun)}" if warnings else f"no {noun}"
         why = f"Failures here can seldom be foreseen with {precision:.0%} certainty: there would have been {given}"
         return replace(answer, warn="no", why=f"{why}, while {counted(int(lost.sum()), 'job')} failed.")
     said = f"Of {counted(warnings, noun)}, {right} would have been right."
     if right.share >= enough and right.low > 0.5:
-        why = f"{said} They would have reached {percent(caught.share)} of the failures."
+        why = f"{said} They would have reached {portion(caught.share)} of the failures."
         return replace(answer, warn="yes", threshold=threshold, why=why)
     if right.high < precision:
         return replace(answer, warn="no", why=f"{said} That is well short of the {precision:.0%} that was asked for.")

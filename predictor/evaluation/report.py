@@ -11,7 +11,7 @@ from jobrisk.predictor.evaluation.result import Evaluation
 from jobrisk.predictor.evaluation.tables import MODEL
 from jobrisk.predictor.output.document import Block, Chart, Document, Sections, Table, title_of
 from jobrisk.predictor.output.periods import period_chart, period_table
-from jobrisk.predictor.output.wording import MARGIN_NOTE, counted, duration, percent, span
+from jobrisk.predictor.output.wording import MARGIN_NOTE, counted, duration, portion, span
 
 _DECISIONS = {"yes": "Switch {} on.", "no": "Leave {} off.", "too_early": "It is too early to decide on {}."}
 _FIGURES = {
@@ -95,13 +95,13 @@ def _other_targets(result: Evaluation) -> Iterator[str]:
     if is_there("wait"):
         wait = result.wait.loc[MODEL].to_dict()
         yield (
-            f"{percent(wait['coverage'])} of jobs started within the wait that they were told. The usual bound was "
+            f"{portion(wait['coverage'])} of jobs started within the wait that they were told. The usual bound was "
             f"{duration(wait['median_bound_s'])}."
         )
     if is_there("memory"):
         memory = result.memory.loc[MODEL].to_dict()
         yield (
-            f"{percent(memory['coverage'])} of completed jobs stayed within their memory bound, which was usually "
+            f"{portion(memory['coverage'])} of completed jobs stayed within their memory bound, which was usually "
             f"{memory['median_times_the_peak']:.1f} times their peak."
         )
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import hashed
+from jobrisk.features.errors import ArgumentError
 from jobrisk.features.schema import iso
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
@@ -67,6 +68,10 @@ class Status:
 
 
 def status(store: Store, manifest: Manifest, now: int) -> Status:
+    if manifest.jobs and now < manifest.span[0]:
+        raise ArgumentError(
+            f"the store has no record from before {iso(now)}: its first is from {iso(manifest.span[0])}"
+        )
     (model_age, history_age), window = store.ages(manifest, now), manifest.windows[-1]
     updates = [moment for moment in manifest.updates if moment <= now]
     update_age, problems = min(history_age, now - max(updates, default=0)), []

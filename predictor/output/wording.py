@@ -27,6 +27,11 @@ def percent(chance: float) -> str:
     return "under 1%" if chance < 0.005 else "over 99%" if chance >= 0.995 else f"{chance:.0%}"
 
 
+def portion(share: float) -> str:
+    """Of something that was counted, which unlike a chance may be none or all."""
+    return f"{share:.0%}" if round(share, 9) in (0, 1) else percent(share)
+
+
 def span(seconds: float) -> str:
     """In whole units, of which there are at least two: `90 minutes`, `2 hours`."""
     unit, length = next(((unit, length) for unit, length in _SPANS if seconds >= 2 * length), ("second", 1))

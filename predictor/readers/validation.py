@@ -28,7 +28,7 @@ MOST_AHEAD_S = HOUR
 MOST_FIELD_CHARACTERS = 2**20
 UNDER_WAY = ("RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", "SIGNALING", "STAGE_OUT", "STOPPED")
 _WAITING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "EXPEDITING")
-_MOST_STATES_NAMED = 10
+_MOST_STATES_NAMED, _MANY_VALUES = 10, 100
 _TIMES = ("submit", "start", "end")
 _VERBATIM = ("name", "workdir", "command")
 # A spreadsheet may write these as 7.0 or 1,007.
@@ -142,9 +142,10 @@ class _Check:
         parse, expected = own or _PARSERS[name][0], _PARSERS[name][1]
         codes, distinct = pd.factorize(column)
         parsed, (bad, doubtful) = np.full(len(distinct) + 1, None), np.zeros((2, len(distinct) + 1), dtype=bool)
-        texts = distinct.astype("str")
-        plain = np.asarray(texts.str.fullmatch(r"[1-9][0-9]{0,8}(\.0)?")) & (name not in ("time_limit_s", "state"))
-        parsed[:-1][plain] = np.asarray(pa.array(texts[plain]).cast(pa.float64()), dtype=np.int64)
+        plain = np.zeros(len(distinct), dtype=bool)
+        if len(distinct) > _MANY_VALUES and name not in ("time_limit_s", "state"):
+            plain = np.asarray((texts := distinct.astype("str")).str.fullmatch(r"[1-9][0-9]{0,8}(\.0)?"))
+            parsed[:-1][plain] = np.asarray(pa.array(texts[plain]).cast(pa.float64()), dtype=np.int64)
         for code, value in zip(np.flatnonzero(~plain).tolist(), distinct[~plain].tolist(), strict=True):
             if (text := str(value).strip()).lower() not in values.UNKNOWN:
                 try:

@@ -38,10 +38,31 @@ def test_a_period_has_the_jobs_that_ended_in_it_and_says_what_changed():
         *((2, 90), (3, 50))
     ]
     assert audit_document(result).summary["Since the period before"] == [
-        "From 2025-01-01 to 2025-01-08, 67% of 3 jobs failed, against 50% now. Lost core-hours rose from 50 to 90.",
+        "From 2025-01-01 until 2025-01-08, 67% of 3 jobs failed, against 50% now. Lost core-hours rose from 50 to 90.",
         *("Lost more: ann, by 80 core-hours.", "Lost less: bob, by 40 core-hours."),
     ]
     assert "does not reach back" in audit(runs(*jobs), since="2025-01-02", timezone="UTC").missing["since_previous"]
+
+
+def test_a_period_before_that_the_log_has_only_in_part_is_not_compared(troubled):
+    def why_not(jobs):
+        return audit(jobs, since="2025-02-15", until="2025-02-22", timezone="UTC").missing.get("since_previous", "")
+
+    patient = troubled[:1].assign(end=pd.Timestamp("2025-02-14", tz="UTC"))
+    assert why_not(troubled) == ""
+    assert "does not reach back" in why_not(pd.concat([patient, troubled[troubled["end"] > "2025-02-13T00:00Z"]]))
+    assert "a long gap" in why_not(troubled[~troubled["submit"].between("2025-02-09T00:00Z", "2025-02-13T00:00Z")])
+
+
+def test_a_local_day_is_shown_with_its_hours_and_a_misspelt_user_is_told(site, caplog):
+    result = audit(site, since="2025-02-15", until="2025-02-22", timezone="Europe/Berlin", user=["user01", "typo"])
+    assert "from 2025-02-14 23:00 until 2025-02-21 23:00." in audit_document(result).facts[0]
+    assert "has the user typo" in caplog.text
+
+
+def test_without_start_times_findings_are_ranked_by_their_jobs(site):
+    counts = [finding.jobs for finding in audit(site.drop(columns="start")).findings]
+    assert counts == sorted(counts, reverse=True) != sorted(counts)
 
 
 def test_a_store_gives_the_audit_that_its_log_does(jobrisk, store, site, tmp_path):
@@ -63,7 +84,7 @@ def test_a_store_gives_the_audit_that_its_log_does(jobrisk, store, site, tmp_pat
         ([], 2, "give one of LOG, --model DIR and --slurm"),
         (["--slurm", "--model", "model"], 2, "give one of"),
         (["--model", "model", "--since", "2025-02-01", "--until", "2025-01-01"], 2, "since should be before until"),
-        (["--model", "model", "--since", "2026-02-01"], 1, "no finished job to audit (from 2026-02-01"),
+        (["--model", "model", "--since", "2026-02-01"], 1, "the newest record is from 2025-02"),
         (["--model", "model", "--account", "nobody"], 1, "no finished job to audit (account nobody)"),
         (["--slurm", "--since", "2099-01-01"], 2, "since should be in the past"),
     ],
@@ -87,6 +108,8 @@ def test_one_users_audit_knows_the_bad_node_but_names_nobody_else(troubled, anon
     assert {name for name in named["user"].unique() if name in said} == (set() if anonymize else {user})
     assert result.exclude == BAD_NODE
     assert result.tables["suspect_nodes"]["lost_core_hours"].sum() <= result.totals["lost_core_hours"]
+    (node,) = result.tables["suspect_nodes"].to_dict("records")
+    assert node["jobs"] >= node["failed"] >= node["users"] > node["failed_in_this_audit"] > 0
     assert "stalls" in result.missing
 
 
@@ -120,7 +143,7 @@ def test_failures_that_burnt_nothing_are_told_by_their_number():
         audit(runs(*[{"name": "a", "at": 0, "hours": 0.001, "state": "FAILED", "exit_code": 1}] * 3))
     )
     (card,) = document.summary["What is most worth acting on"]
-    assert (document.lead, card.cost, card.who) == ("Over 99% of jobs failed.", "", ("u: 3 jobs of a",))
+    assert (document.lead, card.cost, card.who) == ("100% of jobs failed.", "", ("u: 3 jobs of a",))
 
 
 def test_requests_that_are_too_large_by_hand():

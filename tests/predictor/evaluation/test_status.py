@@ -13,6 +13,7 @@ from jobrisk.predictor import Predictor, Settings
 from jobrisk.predictor.evaluation.status import hook_is_quiet
 from jobrisk.predictor.store import files, track_record
 from jobrisk.predictor.store.folder import Store
+from rough import roughly
 from sites import T0, table
 
 pytestmark = pytest.mark.usefixtures("rough_models")
@@ -21,7 +22,8 @@ pytestmark = pytest.mark.usefixtures("rough_models")
 @pytest.fixture(scope="module")
 def updated_once(trained_once, site, tmp_path_factory):
     folder = shutil.copytree(trained_once, tmp_path_factory.mktemp("updated") / "model")
-    Predictor(folder).update(site)
+    with roughly():
+        Predictor(folder).update(site)
     return folder
 
 
@@ -102,6 +104,7 @@ def test_a_new_store_has_no_accuracy_to_report(jobrisk, store, site):
     command = "status", "--model", store, "--now", site["submit"][1_000].isoformat()
     assert "no prediction has been judged yet" in jobrisk(*command).stdout
     assert "recent_skill" not in jobrisk(*command, "--format", "prometheus").stdout
+    assert "no record from before" in jobrisk("status", "--model", store, "--now", "2020-01-01", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -215,7 +215,7 @@ def test_no_card_advises_in_two_directions(site, tmp_path):
 def test_the_evaluation_counts_what_the_advice_would_have_done():
     site = synthetic_site(3_000, users=6)
     site = site.assign(time_limit_s=site["time_limit_s"].where(site["state"] == "TIMEOUT", 5 * DAY))
-    result = evaluate(site)
+    result = evaluate(site, Settings(method="coarse"))
     jobs = (
         result.predictions.drop(columns="state").merge(site.drop(columns="user"), on="job_id").dropna(subset="failed")
     )

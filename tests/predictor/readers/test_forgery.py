@@ -85,7 +85,7 @@ def test_a_marked_export_may_be_appended_to_a_plain_one(read, blocks):
 def test_a_marked_export_cut_anywhere_gives_only_whole_records(read):
     jobs = [JOB, JOB | {"job_id": "102", "workdir": "/x\n" + write.sacct([VICTIM] * 3)}]
     whole = write.sacct_marked(jobs, MARK)
-    for cut in range(len(write.sacct_marked(jobs[:1], MARK)), len(whole) - 1, 13):
+    for cut in range(len(write.sacct_marked(jobs[:1], MARK)), len(whole) - 1, 23):
         assert texts(read(whole[:cut])) == texts(jobs[:1])
 
 

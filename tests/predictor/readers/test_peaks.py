@@ -87,3 +87,11 @@ def test_pbs_gives_the_kind_of_memory_that_was_asked_for(tmp_path, asked, peak):
 def test_a_table_names_its_unit(column, value):
     job = {"job_id": ["1"], "user": "u", "submit": "2025-01-01", "end": "2025-01-02", "state": "COMPLETED"}
     assert read_jobs(pd.DataFrame(job | {column: value}), timezone="UTC")["peak_mem_mb"].tolist() == [2_048]
+
+
+def test_many_distinct_peaks_are_read_as_a_few_are(read):
+    odd = {"0": None, "-1": None, "007": 7, "2G": 2_048, "3.5": 4, "12.0": 12, "1 024": 1_024, "": None}
+    written = [*odd, *map(str, range(1, 200))]
+    rows = (f"{number},u,1735689600,1735689700,COMPLETED,{peak}\n" for number, peak in enumerate(written))
+    peaks = read("job_id,user,submit,end,state,peak_mem_mb\n" + "".join(rows))["peak_mem_mb"]
+    assert peaks.to_numpy(object, na_value=None).tolist() == [*odd.values(), *range(1, 200)]

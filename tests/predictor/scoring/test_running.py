@@ -44,7 +44,10 @@ def test_there_is_a_row_for_each_multiple_at_which_a_job_ran(site, replayed):
 
 
 @pytest.mark.parametrize("from_store", [False, True])
-def test_a_live_score_equals_the_replay(store, site, replayed, from_store):
+@pytest.mark.usefixtures("rough_models")
+def test_a_live_score_equals_the_replay(store, site, from_store):
+    site = site[:1_350]
+    replayed = evaluate(site, at="running", every_hours=0.5, test_from=site["submit"][1_200])
     predictor, looks = Predictor(store), replayed.predictions.drop(columns=["state", "failed"])
     for now in looks["as_of"].value_counts().index[:40:10].sort_values():
         snapshot = as_of(site, int(now.timestamp()))

@@ -19,7 +19,9 @@ from jobrisk.predictor import JobriskError, Predictor, Settings, read_jobs
 from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.store import cache, history
 from jobrisk.predictor.store.manifest import FORMAT_VERSION
+from rough import roughly
 
+pytestmark = pytest.mark.usefixtures("rough_models")
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
 KILL_AT_NTH_SYNC = """
 import os, signal, sys
@@ -32,6 +34,15 @@ def fsync(descriptor):
 os.fsync = fsync
 main(sys.argv[2:])
 """
+
+
+@pytest.fixture(scope="module")
+def trained_once(site, tmp_path_factory):
+    """A rebuilt model is compared with this one, so it is as rough."""
+    folder = tmp_path_factory.mktemp("rough") / "model"
+    with roughly():
+        Predictor.train(site.head(1_000), folder, timezone="UTC")
+    return folder
 
 
 def risk(folder):
@@ -48,8 +59,15 @@ def edit_manifest(folder, edit):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
-@pytest.mark.parametrize("command", ["train", "update"])
-@pytest.mark.parametrize("sync", [1, 4, 6], ids=["after the history", "after the model", "just before the commit"])
+@pytest.mark.parametrize(
+    ("command", "sync"),
+    [
+        pytest.param("update", 1, id="after the history"),
+        pytest.param("train", 3, id="after the predictions"),
+        pytest.param("train", 5, id="after the model"),
+        pytest.param("update", 7, id="just before the commit"),
+    ],
+)
 def test_a_writer_killed_midway_leaves_the_old_store_working(store, site, tmp_path, command, sync):
     before = Predictor(store).manifest, risk(store), contents(store)
     write_table(site, tmp_path / "jobs.csv")

@@ -1,4 +1,3 @@
-import shutil
 import time
 
 import numpy as np
@@ -11,6 +10,7 @@ from jobrisk.models.runner import Runner
 from jobrisk.predictor import Predictor, Settings, read_jobs
 from jobrisk.predictor.store import training
 from jobrisk.predictor.store.folder import Store
+from rough import roughly
 from sites import ordered
 
 pytestmark = pytest.mark.usefixtures("rough_models")
@@ -24,8 +24,20 @@ def state(folder, site):
     return jobs.to_csv(), predictor.windows[-1], scores["p_fail"].tolist()
 
 
+@pytest.fixture(scope="module")
+def trained_on_everything(site, tmp_path_factory):
+    with roughly():
+        Predictor.train(site, folder := tmp_path_factory.mktemp("everything"))
+    return state(folder, site)
+
+
+def test_one_update_equals_training_on_everything(store, site, trained_on_everything):
+    Predictor(store).update(site)
+    assert state(store, site) == trained_on_everything
+
+
 @pytest.mark.parametrize("split", ["by submission", "by end", "as exported", "newest first"])
-def test_two_updates_equal_one_and_equal_training_on_everything(store, site, tmp_path, split):
+def test_two_updates_equal_training_on_everything(store, site, trained_on_everything, split):
     cut = site["submit"][1_470]
     first, second = {
         "by submission": (site[:1_250], site[1_250:]),
@@ -33,12 +45,9 @@ def test_two_updates_equal_one_and_equal_training_on_everything(store, site, tmp
         "as exported": (as_of(site, int(cut.timestamp())), site[site["end"] >= cut]),
         "newest first": (site[1_250:], site[:1_250]),
     }[split]
-    other = shutil.copytree(store, tmp_path / "other")
     Predictor(store).update(first)
     Predictor(store).update(second)
-    Predictor(other).update(site)
-    Predictor.train(site, tmp_path / "fresh")
-    assert state(store, site) == state(other, site) == state(tmp_path / "fresh", site)
+    assert state(store, site) == trained_on_everything
 
 
 def test_a_repeated_update_touches_no_file(store, site):
