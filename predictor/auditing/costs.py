@@ -9,7 +9,7 @@ from jobrisk.features.arrays import Ints
 from jobrisk.features.labels import KINDS
 from jobrisk.predictor.auditing.runs import COSTS, Log, costliest
 from jobrisk.predictor.output.document import MOST_ROWS, with_remainder
-from jobrisk.predictor.output.periods import periods
+from jobrisk.predictor.output.periods import Span, periods
 
 _MEANINGS = {
     0: "none given",
@@ -84,9 +84,9 @@ def by_application(log: Log) -> pd.DataFrame:
     return with_names(log, log.runs, "application", costliest(table[table["failed"] > 0]))
 
 
-def over_time(log: Log, covered: tuple[int, int]) -> pd.DataFrame:
+def over_time(log: Log, covered: Span, gaps: list[Span]) -> pd.DataFrame:
     """By when the jobs ended. A period in which none did has no rates."""
-    period, table = periods(log.runs["end"].to_numpy(), covered, _MOST_PERIODS)
+    period, table = periods(log.runs["end"].to_numpy(), covered, _MOST_PERIODS, gaps)
     sums = _with_rates(log.runs, period)
     empty = {name: 0 for name in sums if not str(name).endswith("share")}
     return table.join(sums).fillna(empty).astype({"jobs": np.int64, "failed": np.int64})

@@ -1,6 +1,6 @@
 """The few things in an audit most worth acting on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,7 +64,7 @@ def _rank(finding: Finding) -> tuple[float, int]:
 def _of_site(tables: Mapping[str, pd.DataFrame], exclude: str) -> Iterator[Finding]:
     for worst, nodes in _led_by(tables, "suspect_nodes", "failed"):
         yield Finding(
-            f"Node {worst['node']} is suspect" if len(nodes) == 1 else f"{len(nodes):,} nodes are suspect",
+            f"{counted(len(nodes), 'suspect node')}",
             f"{worst['node']} failed {worst['failed']:,} of {worst['jobs']:,} jobs from {worst['from']} to "
             f"{worst['to']}, where their users and applications explain {portion(worst['expected_share'])}."
             + (f" This audit has {some:,} of those failures." if (some := worst.get("failed_in_this_audit")) else ""),
@@ -99,41 +99,32 @@ def _of_stalls(tables: Mapping[str, pd.DataFrame]) -> Iterator[Finding]:
 
 
 def _of_requests(tables: Mapping[str, pd.DataFrame]) -> Iterator[Finding]:
-    for what, spare, unit, effect, columns, asked, used in (
-        (
-            *(
-                "memory",
-                "spare_gb_hours",
-                "GB-hours held for nothing",
-                "Where nodes are shared, that keeps cores idle.",
-            ),
-            *(["asks_for_mb", "largest_peak_mb", "would_do_mb"], memory, amount),
-        ),
-        (
-            *(
-                "time",
-                "spare_core_hours",
-                "core-hours planned for nothing",
-                "That burns nothing, but hinders backfill.",
-            ),
-            *(["asks_for_s", "longest_run_s", "would_do_s"], clock, clock),
-        ),
-    ):
-        if len(table := tables.get(f"too_much_{what}", pd.DataFrame())):
-            top = table[:MOST_CONTACTS][table[spare][:MOST_CONTACTS] >= LEAST_CONTACT_SHARE * table[spare].iloc[0]]
-            yield Finding(
-                f"Jobs ask for far more {what} than they use",
-                f"{counted(int(table['jobs'].sum()), 'job')} would have been safe with half or less. {effect}",
-                0,
-                "Pass these figures on. jobrisk score gives such advice on each job.",
-                f"too_much_{what}",
-                tuple(
-                    f"{user}, {application}: asks for {asked(request)} and uses {used(most)} at most, "
-                    f"so {asked(enough)} would do"
-                    for user, application, request, most, enough in top[["user", "application", *columns]].to_numpy()
-                ),
-                f"{table[spare].sum():,.0f} {unit}",
-            )
+    for _, table in _led_by(tables, "too_much_memory", "spare_gb_hours"):
+        cost = f"{table['spare_gb_hours'].sum():,.0f} GB-hours held for nothing"
+        yield _too_much("memory", table, cost, "Where nodes are shared, that keeps cores idle.", memory, amount)
+    for _, table in _led_by(tables, "too_much_time", "spare_core_hours"):
+        cost = f"{table['spare_core_hours'].sum():,.0f} core-hours planned for nothing"
+        yield _too_much("time", table, cost, "That burns nothing, but hinders backfill.", clock, clock)
+
+
+def _too_much(
+    what: str,
+    table: pd.DataFrame,
+    cost: str,
+    effect: str,
+    as_asked: Callable[[int], str],
+    as_used: Callable[[int], str],
+) -> Finding:
+    top = table[:MOST_CONTACTS].to_numpy().tolist()
+    who = tuple(
+        f"{user}, {application}: asks for {as_asked(asked)} and uses {as_used(used)} at most, "
+        f"so {as_asked(enough)} would do"
+        for user, application, _, asked, used, enough, spare in top
+        if spare >= LEAST_CONTACT_SHARE * top[0][-1]
+    )
+    evidence = f"{counted(int(table['jobs'].sum()), 'job')} would have been safe with half or less. {effect}"
+    action = "Pass these figures on. jobrisk score gives such advice on each job."
+    return Finding(f"Jobs ask for far more {what} than they use", evidence, 0, action, f"too_much_{what}", who, cost)
 
 
 class _Failures:

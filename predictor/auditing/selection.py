@@ -12,6 +12,7 @@ from jobrisk.features.arrays import Bools
 from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.features.schema import NEVER, iso, seconds
 from jobrisk.features.vocabulary import DAY
+from jobrisk.predictor.output.periods import Span
 from jobrisk.predictor.readers.times import read_moment
 
 CONTEXT_S = 14 * DAY
@@ -63,6 +64,9 @@ class Selection:
     def context(self) -> tuple[int, int]:
         """The span that must be read."""
         return max(self.previous.since - CONTEXT_S, 0), min(self.until + CONTEXT_S, NEVER)
+
+    def seconds_in(self, spans: list[Span]) -> int:
+        return sum(max(min(last, self.until) - max(first, self.since), 0) for first, last in spans)
 
     def has(self, jobs: pd.DataFrame) -> Bools:
         """A job without an end belongs where it was submitted."""

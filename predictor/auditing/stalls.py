@@ -1,7 +1,6 @@
 """Spans in which work waited, capacity was free, and nothing started, and the gaps that look like them."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from jobrisk.features.schema import NEVER, iso
 from jobrisk.features.timeline import LOST_AFTER_S
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor.auditing.runs import CAPACITIES, Log
+from jobrisk.predictor.output.periods import Span
 
 STEP_S = 600
 SHORTEST_S = HOUR
@@ -23,32 +23,31 @@ FEWEST_VISITS_MISSED = 20
 """A visit is one user's submissions in one hour."""
 THIN_SHARE = 0.2
 _WEEK, _USUAL_SPAN_S = 7 * DAY, 30 * DAY
-_Span: TypeAlias = tuple[int, int]
 
 
-def gaps(log: Log, since: int, until: int) -> pd.DataFrame:
-    """Those that touch a period. Records are missing there, or the machine was shut."""
-    found = (span for _, jobs in log.every.groupby("cluster") for span in _gaps(jobs))
-    return pd.DataFrame([_when(first, last) for first, last in sorted(found) if first < until and last > since])
+def gaps_in(log: Log) -> dict[int, list[Span]]:
+    """By cluster. Records are missing there, or the machine was shut."""
+    every, cluster = log.every[["user", "submit", "start"]], log.every["cluster"]
+    return {code: _gaps(every[cluster == code]) for code in cluster.unique().tolist()}
 
 
-def seconds_in_gaps(log: Log, since: int, until: int) -> int:
-    """Of a period, in the cluster that has the most."""
-    each = (_gaps(jobs) for _, jobs in log.every.groupby("cluster"))
-    return max(sum(max(min(last, until) - max(first, since), 0) for first, last in spans) for spans in each)
+def gap_table(gaps: list[Span], since: int, until: int) -> pd.DataFrame:
+    return pd.DataFrame([_when(first, last) for first, last in gaps if first < until and last > since])
 
 
-def stalls(log: Log, since: int, until: int) -> pd.DataFrame:
+def stalls(log: Log, gaps: dict[int, list[Span]], since: int, until: int) -> pd.DataFrame:
     """Those that began in a period."""
     log.require("start")
-    return pd.DataFrame([row for _, jobs in log.every.groupby("cluster") for row in _stalls(jobs, since, until)])
+    every = log.every[["user", "submit", "start", "end", "core_hours", "cpus", *CAPACITIES]]
+    each = (_stalls(every[log.every["cluster"] == cluster], theirs, since, until) for cluster, theirs in gaps.items())
+    return pd.DataFrame([row for rows in each for row in rows])
 
 
 def _when(first: int, last: int) -> dict[str, object]:
     return {"from": iso(first), "to": iso(last), "hours": (last - first) / HOUR}
 
 
-def _gaps(jobs: pd.DataFrame) -> list[_Span]:
+def _gaps(jobs: pd.DataFrame) -> list[Span]:
     """Long spans without a submission, and days without a start in which hardly anything was submitted either."""
     submits, starts = np.sort(jobs["submit"].to_numpy()), np.sort(jobs["start"][jobs["start"] < NEVER].to_numpy())
     visits = np.sort(pd.unique(jobs["submit"].to_numpy() // HOUR << 32 | jobs["user"].to_numpy()) >> 32) * HOUR
@@ -63,16 +62,16 @@ def _gaps(jobs: pd.DataFrame) -> list[_Span]:
             usual = float(np.median(around or [0]))
             if usual >= FEWEST_VISITS_MISSED and seen < THIN_SHARE * usual:
                 found.append((first, last))
-    joined: list[_Span] = []
+    joined: list[Span] = []
     for first, last in sorted(found):
         overlaps = joined and first <= joined[-1][1]
         joined.append((joined[-1][0], max(last, joined.pop()[1])) if overlaps else (first, last))
     return joined
 
 
-def _stalls(jobs: pd.DataFrame, since: int, until: int) -> Iterator[dict[str, object]]:
+def _stalls(jobs: pd.DataFrame, gaps: list[Span], since: int, until: int) -> Iterator[dict[str, object]]:
     ran = jobs[jobs["start"] < NEVER]
-    if not len(pauses := [(first, last) for first, last in _pauses(jobs, ran) if first < until and last > since]):
+    if not len(pauses := [(first, last) for first, last in _pauses(jobs, ran, gaps) if first < until and last > since]):
         return
     start = ran["start"].to_numpy()
     stop = np.where(ran["end"] < NEVER, ran["end"], start + LOST_AFTER_S)
@@ -84,7 +83,7 @@ def _stalls(jobs: pd.DataFrame, since: int, until: int) -> Iterator[dict[str, ob
     in_use = in_use[in_use > 0.5]
     usual_by_month = in_use.groupby(hours // _USUAL_SPAN_S).median().clip(upper=in_use.median(), axis=1).fillna(0.5)
     left = np.minimum(np.minimum(jobs["start"], jobs["end"]), jobs["submit"] + LOST_AFTER_S)
-    patient = jobs[["user", "submit", "core_hours", *sizes]].assign(left=left)[left - jobs["submit"] >= STEP_S]
+    patient = jobs.assign(left=left)[left - jobs["submit"] >= STEP_S]
     shortest = _shortest(start)
     for first, last in pauses:
         usual = usual_by_month.reindex([first // _USUAL_SPAN_S], method="nearest").iloc[0]
@@ -110,7 +109,7 @@ def _shortest(starts: Ints) -> float:
     return float(max(SHORTEST_S, FEWEST_STARTS_MISSED * np.ptp(starts) / len(starts)))
 
 
-def _pauses(jobs: pd.DataFrame, ran: pd.DataFrame) -> list[_Span]:
+def _pauses(jobs: pd.DataFrame, ran: pd.DataFrame, gaps: list[Span]) -> list[Span]:
     """The long spans without a start, except where the machine only looks idle because records are missing."""
     if ran.empty:
         return []
@@ -118,7 +117,7 @@ def _pauses(jobs: pd.DataFrame, ran: pd.DataFrame) -> list[_Span]:
     # The jobs that are missing before a log begins, or in a gap, would have held the machine for a while after it.
     stay = int(np.quantile(done["end"] - done["submit"], 0.9)) if len(done) else 0
     unknown = [(0, max(jobs["end"].min(), jobs["submit"].min() + stay)), (jobs["submit"].max(), NEVER)]
-    unknown += [(first, last + stay) for first, last in _gaps(jobs)]
+    unknown += [(first, last + stay) for first, last in gaps]
     found = ((int(starts[at]), int(starts[at + 1])) for at in np.flatnonzero(np.diff(starts) >= _shortest(starts)))
     return [(first, last) for first, last in found if not any(first < to and last > since for since, to in unknown)]
 

@@ -21,6 +21,7 @@ from jobrisk.predictor.auditing.incidents import incidents
 from jobrisk.predictor.auditing.nodes import Nodes
 from jobrisk.predictor.auditing.runs import Log, UnsupportedError
 from jobrisk.predictor.auditing.selection import Choices, Names, Selection
+from jobrisk.predictor.output.periods import Span
 from jobrisk.predictor.output.tables import records
 from jobrisk.predictor.readers.logs import read_history
 from jobrisk.predictor.readers.options import Reading
@@ -115,9 +116,9 @@ def audit_jobs(
         if unseen := sorted(set(names).difference(jobs[column][chosen].unique())):
             _log.warning(f"No job in this audit has the {column} {' or '.join(unseen)}.")
     whole = Log.of(jobs, policy, anonymize=anonymize)
-    log, failures = whole.only(chosen), chains.follow(whole)
-    failures, previous = failures[chosen[failures.index]], cache(lambda: _previous(whole, selection, jobs))
-    parts = _parts(whole, log, failures, selection)
+    log, failures, gaps = whole.only(chosen), chains.follow(whole), stalls.gaps_in(whole)
+    failures, previous = failures[chosen[failures.index]], cache(lambda: _previous(whole, selection, jobs, gaps))
+    parts = _parts(whole, log, failures, selection, gaps)
     if selection.since:
         parts["since_previous"] = lambda: since_previous(log, previous()[0])
     if moment is not None:
@@ -128,10 +129,8 @@ def audit_jobs(
             tables[name] = compute()
         except UnsupportedError as error:
             missing[name] = str(error)
-    exclude, shown = (
-        _exclude(tables.get("suspect_nodes", pd.DataFrame())),
-        whole.jobs.loc[chosen, list(selection.names)],
-    )
+    exclude = _exclude(tables.get("suspect_nodes", pd.DataFrame()))
+    shown = whole.jobs.loc[chosen, list(selection.names)]
     until = selection.until if selection.since else log.runs["end"].max()
     since = max(selection.since, whole.every["submit"].min()) if selection.since else log.runs["submit"].min()
     return Audit(
@@ -150,17 +149,20 @@ def audit_jobs(
     )
 
 
-def _parts(whole: Log, log: Log, failures: pd.DataFrame, selection: Selection) -> dict[str, Callable[[], pd.DataFrame]]:
+def _parts(
+    whole: Log, log: Log, failures: pd.DataFrame, selection: Selection, gaps: dict[int, list[Span]]
+) -> dict[str, Callable[[], pd.DataFrame]]:
     """How each table is made. The site's faults are looked for in the `whole` log."""
     found_incidents, during = incidents(whole, log)
     nodes, period = cache(lambda: Nodes(whole, during, log)), (selection.since, selection.until)
     covered = max(whole.every["end"].min(), selection.since), min(whole.every["submit"].max(), selection.until)
+    every_gap = sorted(span for spans in gaps.values() for span in spans)
     return {
         "by_kind": lambda: costs.by_kind(log),
         "by_exit_code": lambda: costs.by_exit_code(log),
         **{f"by_{column}": partial(costs.by_text, log, column) for column in ("partition", "account", "user")},
         "by_application": lambda: costs.by_application(log),
-        "over_time": lambda: costs.over_time(log, covered),
+        "over_time": lambda: costs.over_time(log, covered, every_gap),
         "too_much_memory": lambda: oversized.too_much_memory(log),
         "too_much_time": lambda: oversized.too_much_time(log),
         "resubmissions": lambda: chains.fates(failures),
@@ -168,18 +170,20 @@ def _parts(whole: Log, log: Log, failures: pd.DataFrame, selection: Selection) -
         "suspect_nodes": lambda: nodes().suspects(),
         "nodes": lambda: nodes().busiest_failing(),
         "incidents": lambda: found_incidents,
-        "stalls": _only_of_everybody if selection.names else lambda: stalls.stalls(whole, *period),
-        "gaps": lambda: stalls.gaps(whole, *period),
+        "stalls": _only_of_everybody if selection.names else lambda: stalls.stalls(whole, gaps, *period),
+        "gaps": lambda: stalls.gap_table(every_gap, *period),
     }
 
 
-def _previous(whole: Log, selection: Selection, jobs: pd.DataFrame) -> tuple[Log, dict[str, Any]]:
+def _previous(
+    whole: Log, selection: Selection, jobs: pd.DataFrame, gaps: dict[int, list[Span]]
+) -> tuple[Log, dict[str, Any]]:
     """The jobs and figures of the period before. If much of either period were missing, the trend would be false."""
     before, length = selection.previous, selection.until - selection.since
     # An export has jobs that were submitted long before it begins, but none that ended then.
     if whole.every["end"].min() > before.since + _MOST_UNCOVERED_SHARE * length:
         raise UnsupportedError("The log does not reach back over the whole period before, so nothing is compared.")
-    missed = [stalls.seconds_in_gaps(whole, each.since, each.until) for each in (before, selection)]
+    missed = [max(map(each.seconds_in, gaps.values())) for each in (before, selection)]
     if max(missed) > _MOST_IN_GAPS_SHARE * length:
         raise UnsupportedError("The log has a long gap in this period or the one before, so nothing is compared.")
     log, span = whole.only(before.has(jobs)), (iso(before.since), iso(before.until))

@@ -50,7 +50,7 @@ def evaluation_document(result: Evaluation) -> Document:
     facts = [
         f"This replays {counted(result.judged, 'job')} submitted from {result.test_from[:10]}, of which "
         f"{result.failures:,} failed. Each was scored {when.replace('submit', 'submission')}, from only what had "
-        "happened before."
+        "happened before." + " A job that began and ended between two looks is not counted." * running
     ]
     lead, summary, noun = result.verdict, Sections(), "alerts" if running else "warnings"
     if decision:

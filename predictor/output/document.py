@@ -107,7 +107,7 @@ def _column(name: str, column: "pd.Series[float]") -> Column:
         texts = ("-" if value is None else str(value) for value in values)
         cut = (text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…" for text in texts)
         return Column(title_of(name), list(map(for_terminal, cut)), None)
-    plain = "{}" if name == "exit_code" else "{:,.3f}" if column.dtype.kind == "f" else "{:,}"
+    plain = "{}" if name == "exit_code" else "{:z,.3f}" if column.dtype.kind == "f" else "{:,}"
     shape = next((shape for ending, shape in _SHAPES.items() if name.endswith(ending)), plain)
     write = duration if name.endswith("_s") else amount if name.endswith("_mb") else shape.format
     return Column(title_of(name), ["-" if value is None else write(value) for value in values], values)

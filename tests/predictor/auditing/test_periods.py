@@ -167,6 +167,12 @@ def test_a_part_of_a_week_is_in_the_table_but_not_in_the_chart():
     assert rows.frame[["to", "failed_share"]].iloc[-1].tolist() == ["2025-03-09 (in part)", 1]
 
 
+def test_a_week_that_is_mostly_a_gap_breaks_the_charts_line(troubled):
+    result = audit(troubled[~troubled["submit"].between("2025-02-10T00:00Z", "2025-02-15T00:00Z")])
+    dates, shares = audit_document(result).details["Over time"][0].lines["jobs that failed"]
+    assert [str(date) for date, share in zip(dates, shares, strict=True) if np.isnan(share)] == ["2025-02-10"]
+
+
 def test_a_cut_table_says_what_is_left_out_however_often_it_is_cut():
     frame = pd.DataFrame({"user": list("abcdefgh"), "failed": 2, "failed_share": 0.5, "tries": 3})
     last = [column.texts[-1] for column in Table(with_remainder(frame, 5)).cut(2).columns()]
