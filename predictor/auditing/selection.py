@@ -45,7 +45,16 @@ class Selection:
         if since >= until:
             raise ArgumentError(f"since should be before until, found {iso(since)} and {iso(until)}")
         lists = {"user": choices.get("user"), "account": choices.get("account"), "partition": choices.get("partition")}
-        names = {column: [each] if isinstance(each, str) else list(each) for column, each in lists.items() if each}
+        names = {
+            column: [each] if isinstance(each, str) else list(each)
+            for column, each in lists.items()
+            if each is not None
+        }
+        # Passed over, either mistake would put everybody's jobs in a report that is meant for one user.
+        if unknown := choices.keys() - Choices.__annotations__.keys():
+            raise ArgumentError(f"an audit takes no {min(unknown)}")
+        if empty := [column for column, each in names.items() if not any(each)]:
+            raise ArgumentError(f"{empty[0]} is given, but names none")
         return cls(since, until, names)
 
     def ending_by(self, last_event: int) -> "Selection":

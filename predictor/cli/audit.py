@@ -47,7 +47,7 @@ def audit(
     from jobrisk.predictor.output.terminal import progress
 
     chosen = {name: given.pop(name) for name in ("since", "until", "compare_at", "anonymize")}
-    chosen |= {name: options.names_in(given.pop(name)) for name in ("user", "account", "partition")}
+    chosen |= {name: options.names_in(each) for name in ("user", "account", "partition") if (each := given.pop(name))}
     with progress("Auditing") as track:
         if logs:
             from jobrisk.predictor.auditing import summary

@@ -86,11 +86,18 @@ def test_a_store_gives_the_audit_that_its_log_does(jobrisk, store, site, tmp_pat
         (["--model", "model", "--since", "2025-02-01", "--until", "2025-01-01"], 2, "since should be before until"),
         (["--model", "model", "--since", "2026-02-01"], 1, "the newest record is from 2025-02"),
         (["--model", "model", "--account", "nobody"], 1, "no finished job to audit (account nobody)"),
+        (["--model", "model", "--user", ""], 2, "user is given, but names none"),
         (["--slurm", "--since", "2099-01-01"], 2, "since should be in the past"),
     ],
 )
 def test_a_selection_that_makes_no_sense_is_refused(jobrisk, store, arguments, status, said):
     assert said in jobrisk("audit", *arguments, status=status).stderr
+
+
+@pytest.mark.parametrize("mistake", [{"user": ""}, {"user": []}, {"users": "user01"}])
+def test_a_mistaken_choice_never_widens_an_audit_to_everybody(store, mistake):
+    with pytest.raises(JobriskError, match="user"):
+        Predictor(store).audit(**mistake)
 
 
 def test_a_time_may_be_given_as_for_sacct():
