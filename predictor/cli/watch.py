@@ -83,7 +83,7 @@ def watch(
     given = listed(squeue()) if file is None else read_jobs(file, history=False, **reading)
     moment = predictor.moment(now, timezone)
     scores = predictor.score(given, now=str(moment), only=[True] * len(given), running=True, timezone=timezone)
-    excluded = map(options.names_in, (exclude_user, exclude_partition))
+    excluded = (" ".join(options.names_in(names)).split() for names in (exclude_user, exclude_partition))
     threshold = predictor.manifest.settings.precision if threshold is None else threshold
     alerts, unsent = AlertRules(threshold, min_core_hours, *excluded).alerts(given, scores), 0
     with ledger.opened(model) as told:
