@@ -64,8 +64,10 @@ def _gaps(jobs: pd.DataFrame) -> list[Span]:
                 found.append((first, last))
     joined: list[Span] = []
     for first, last in sorted(found):
-        overlaps = joined and first <= joined[-1][1]
-        joined.append((joined[-1][0], max(last, joined.pop()[1])) if overlaps else (first, last))
+        if joined and first <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        else:
+            joined.append((first, last))
     return joined
 
 

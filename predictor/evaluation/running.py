@@ -53,7 +53,7 @@ class Looks:
         self._at_start = at_start.predicted["p_fail"].to_numpy()[at_start.rows.searchsorted(result.rows)]
         self._outcomes = Outcomes.of(result.timeline.jobs, result.rows, result.as_of)
         self._fitted = bool(result.records[-1].candidates)
-        self._cores, self._failed = np.fmax(self._jobs.size("cpus"), 1), self._jobs.label == 1
+        self._cores, self._failed = np.fmax(self._jobs.size("cpus"), 1), self._outcomes.failed
         self._weights = self._cores * ~np.isnan(self._jobs.label)
         self._used = self._predicted["elapsed_s"] / np.maximum(self._jobs.size("time_limit_s"), 1)
 
@@ -114,7 +114,7 @@ class Looks:
         risky = self._in_time(risky)
         first, spared = self._first(risky & ~deliberate), self._first(risky & deliberate & self._failed)
         right, wrong = first & self._failed, first & (jobs.label == 0)
-        ahead, whole = (jobs.end - self._as_of) / HOUR, self._cores * np.nan_to_num(jobs.runtime) / HOUR
+        ahead, whole = (jobs.end - self._as_of) / HOUR, self._outcomes.core_hours
         sent, (judged, hits) = self._outcomes.warnings(first)[0], self._outcomes.warnings(right | wrong)
 
         def share_of_core_hours(some: Bools, among: Bools) -> float:

@@ -20,7 +20,7 @@ from jobrisk.predictor.readers import dates
 from jobrisk.predictor.readers.options import DateOrder
 from jobrisk.predictor.readers.values import UNKNOWN
 
-_SECONDS_IN = {"minute": 60, "hour": 3_600, "day": 86_400, "week": 604_800}
+_SECONDS_IN = {"minute": 60, "hour": HOUR, "day": DAY, "week": 7 * DAY}
 EXPECTED = "a time such as 2026-01-31T09:00:00Z"
 _EARLIEST, _LATEST = 315_532_800, 4_102_444_800  # 1980 and 2100
 _SPREADSHEET_DAYS_TO_1970 = 25_569

@@ -31,16 +31,16 @@ _log = logging.getLogger(__name__)
 def with_outcomes(store: Store, manifest: Manifest, since: int, until: int) -> pd.DataFrame:
     """The predictions of the jobs that were submitted from `since` on and had a label before `until`, in order.
 
-    They gain `failed` and `end` from the history, so a corrected record or a changed label policy counts.
+    They gain `failed` from the history, so a corrected record or a changed label policy counts.
     """
     predictions = _read(store, manifest)
     predictions = predictions[predictions["submit"].between(since, until)]
-    found = [pd.DataFrame({"identity": np.uint64(0), "failed": False, "end": 0}, index=[])]
+    found = [pd.DataFrame({"identity": np.uint64(0), "failed": False}, index=[])]
     columns = [*KEY, "start", "end", "state", "start_unknown"]
     for jobs in store.history(manifest).each_part(since, until, columns) if len(predictions) else ():
         jobs = jobs[np.isin(seconds(jobs["submit"]), predictions["submit"]) & (seconds(jobs["end"]) < until)]
         label = manifest.settings.policy.labels(jobs)
-        outcomes = pd.DataFrame({"identity": identities(jobs), "failed": label == 1, "end": seconds(jobs["end"])})
+        outcomes = pd.DataFrame({"identity": identities(jobs), "failed": label == 1})
         found.append(outcomes[~np.isnan(label)])
     return predictions.merge(pd.concat(found), on="identity").sort_values(["submit", "identity"], ignore_index=True)
 

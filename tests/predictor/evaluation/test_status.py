@@ -45,7 +45,7 @@ def rewrite(folder, change):
     """Stands in for a model that has gone wrong."""
     judged = track_record.with_outcomes(Store(folder), manifest := Predictor(folder).manifest, 0, 2**40)
     (path := folder / manifest.predictions_file).unlink()
-    files.write_by_user(path, change(judged).drop(columns=["failed", "end"]))
+    files.write_by_user(path, change(judged).drop(columns="failed"))
 
 
 def test_a_job_is_judged_by_what_the_old_model_said_at_its_submission(trained_once, updated, site, now):
