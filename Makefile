@@ -3,13 +3,14 @@ BIN := .venv/bin
 # The editable install links each file, so it is redone when a folder gains or loses one.
 FOLDERS := $(shell find features models predictor -type d -not -name __pycache__)
 
-.PHONY: install demo test test-browser test-install test-oldest test-slurm test-slurm-new lint clean
+.PHONY: install demo test test-browser test-install test-slurm test-slurm-new lint clean
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml $(FOLDERS)
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jobrisk needs Python 3.11 or later: try make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "jobrisk needs Python 3.15 or later: see docs/install.md, or try make PYTHON=python3.15")'
+	@# An environment that an older Python made is replaced.
+	$(BIN)/python -c 'import pip, sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
 	touch $@
 
@@ -27,13 +28,6 @@ test-browser: install
 # Builds the wheel, and runs the README and the manual's examples from a new environment.
 test-install: install
 	$(BIN)/pytest --quiet -m installed tests/test_installed.py
-
-# The suite again, on the oldest versions that pyproject.toml allows.
-test-oldest: install
-	$(PYTHON) -m venv build/oldest
-	sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > build/oldest/pins.txt
-	build/oldest/bin/pip install --quiet '.[dev]' --constraint build/oldest/pins.txt
-	OMP_NUM_THREADS=1 build/oldest/bin/pytest --quiet --numprocesses auto --maxprocesses 4
 
 # Needs root, on Debian: it installs Slurm and starts a private one.
 test-slurm test-slurm-new: install

@@ -27,7 +27,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+lazy import pandas as pd
+
 from serving import served_latencies
+lazy from jobrisk.features.schema import AT_SUBMISSION
+lazy from jobrisk.predictor.output.tables import write_table
+lazy from reading import against_slurm2sql
+lazy from shapes import site
 
 JOBRISK = Path(sys.executable).with_name("jobrisk")
 SIZES = ("1000", "100000", "1000000", "10000000")
@@ -47,12 +53,6 @@ Figure = tuple[float, float]
 
 def prepare(case: str) -> None:
     """Writes log.csv, 1,000 later records, queues of pending and running jobs, and the busiest user's name."""
-    import pandas as pd
-
-    from jobrisk.features.schema import AT_SUBMISSION
-    from jobrisk.predictor.output.tables import write_table
-    from shapes import site
-
     jobs = site(case)
     write_table(jobs, Path("log.csv"))
     after = jobs["end"].max() + pd.Timedelta(seconds=1)
@@ -93,8 +93,6 @@ def measure(jobrisk: Path, case: str, wanted: list[str]) -> Iterator[tuple[str, 
         for option in ("--help", "--version"):
             yield option, timed(jobrisk, option, runs=20), "python -c pass"
     elif case == "slurm2sql":
-        from reading import against_slurm2sql
-
         yield from against_slurm2sql(jobrisk)
     elif "@" in case:
         log, test_from = case.split("@")

@@ -36,11 +36,11 @@ def listed(features: list[Feature]) -> str:
             return "every queue group"
         return ", ".join(f"`{name}`" for name in names)
 
-    rows = (
-        f"| `{each.name}` | {groups(each.groups)} | {each.description}{f' (topic: {each.topic})' * bool(each.topic)}"
-        f"{' (for advice only)' * (not each.learnt)} |"
-        for each in features
-    )
+    def described(each: Feature) -> str:
+        topic = f" (topic: {each.topic})" if each.topic else ""
+        return f"{each.description}{topic}{'' if each.learnt else ' (for advice only)'}"
+
+    rows = (f"| `{each.name}` | {groups(each.groups)} | {described(each)} |" for each in features)
     return "\n".join(["| Feature | Groups | Meaning |", "|---|---|---|", *rows, ""])
 
 

@@ -16,7 +16,11 @@ from pathlib import Path
 from benchmark import JOBRISK, Figure, timed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+lazy import pandas as pd
+
 import log_writers
+lazy from jobrisk.features.schema import seconds
+lazy from jobrisk.predictor import synthetic_site
 
 UNSORTED = ", in order of ending"
 READ_CSV = "import pandas, sys; pandas.read_csv(sys.argv[1], sep='|', parse_dates=['Submit', 'Start', 'End'])"
@@ -38,10 +42,6 @@ __import__("os").execvp("cat", ["cat", "{answer}"])
 
 def write_log(name: str, rows: int, megabytes: float | None, path: Path) -> None:
     """`rows` jobs, or as many as fill `megabytes`."""
-    import pandas as pd
-
-    from jobrisk.features.schema import seconds
-    from jobrisk.predictor import synthetic_site
 
     def as_csv(jobs: list[dict[str, object]]) -> str:
         times = {time: pd.to_datetime([job[time] for job in jobs], unit="s") for time in ("submit", "start", "end")}

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.server.client import ask
+lazy from benchmark import JOBRISK, in_process, prepare
 
 REQUESTS = 1_000
 CLIENTS, SECONDS = 50, 60
@@ -44,7 +45,7 @@ def requests() -> list[bytes]:
     options = (
         {
             "user": job["user"],
-            "job-name": job["name"] + "new" * (at % 3 == 0),
+            "job-name": job["name"] + ("new" if at % 3 == 0 else ""),
             "chdir": job["workdir"],
             "cpus": job["cpus"],
         }
@@ -64,7 +65,7 @@ def served_latencies(jobrisk: Path) -> Iterator[tuple[Path, dict[str, tuple[floa
             began = time.perf_counter()
             score = ask(socket, "/score", body)["scores"][0]
             every.append(time.perf_counter() - began)
-            with_reasons += every[-1:] * bool(score["reasons"])
+            with_reasons += every[-1:] if score["reasons"] else []
         peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
         figures = {"serve, starting": (ready, peak), "served, median": (statistics.median(every), 0.0)}
         yield (
@@ -98,8 +99,6 @@ def under_load(jobrisk: Path) -> None:
 
 
 if __name__ == "__main__":
-    from benchmark import JOBRISK, in_process, prepare
-
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         in_process(prepare, sys.argv[1] if sys.argv[1:] else "1000000")

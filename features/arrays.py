@@ -1,16 +1,16 @@
 """Array types, and the hashes that name a group the same way in every process."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-Bools: TypeAlias = NDArray[np.bool_]
-Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Hashes: TypeAlias = NDArray[np.uint64]
+type Bools = NDArray[np.bool_]
+type Ints = NDArray[np.int64]
+type Floats = NDArray[np.floating[Any]]
+type Hashes = NDArray[np.uint64]
 
 MISSING = np.uint64(0)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -19,7 +19,7 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 class Distinct:
     """A column's distinct values, so that each is worked on once."""
 
-    def __init__(self, column: "pd.Series[Any] | pa.Array") -> None:
+    def __init__(self, column: pd.Series[Any] | pa.Array) -> None:
         values = pa.array(column) if isinstance(column, pd.Series) else column
         encoded = (values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values).dictionary_encode()
         self.texts: pa.Array = encoded.dictionary
@@ -30,10 +30,10 @@ class Distinct:
     def hashes(self, derived: pa.Array | None = None) -> Hashes:
         """For each row, a 64-bit hash of its value or of what was derived from it, or MISSING."""
         values = (self.texts if derived is None else derived).to_numpy(zero_copy_only=False)
-        return np.concatenate([pd.util.hash_array(values, categorize=False), [MISSING]])[self.places]
+        return np.asarray(np.concatenate([pd.util.hash_array(values, categorize=False), [MISSING]])[self.places])
 
 
-def hashed(column: "pd.Series[Any] | pa.Array") -> Hashes:
+def hashed(column: pd.Series[Any] | pa.Array) -> Hashes:
     return Distinct(column).hashes()
 
 

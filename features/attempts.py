@@ -62,7 +62,7 @@ def _hosts(records: pd.DataFrame) -> Ints:
     """A number for the node of a job that had only one, or NEVER. Longer lists are written in too many ways."""
     names = records["node_list"].str.replace(r"\..*", "", regex=True).str.lower()
     single = names.str.fullmatch(r"[\w-]+").to_numpy() & (records[HALF_WRITTEN] != "node_list").to_numpy()
-    return np.where(single, (hashed(names) % np.uint64(10**9)).astype(np.int64), NEVER)
+    return np.where(single, hashed(names) % np.uint64(10**9), NEVER).astype(np.int64)
 
 
 def _with_cut_keys_mended(records: pd.DataFrame) -> pd.DataFrame:
@@ -81,7 +81,7 @@ def _with_cut_keys_mended(records: pd.DataFrame) -> pd.DataFrame:
     return records
 
 
-def _could_be_cut_to(whole: "pd.Series[Any]", record: "pd.Series[Any]") -> "pd.Series[Any]":
+def _could_be_cut_to(whole: pd.Series[Any], record: pd.Series[Any]) -> pd.Series[Any]:
     """Those of a column's values of which the record's could be what is left, the nearest first."""
     left = record[str(whole.name)]
     if whole.name in _NAMES:

@@ -77,7 +77,7 @@ class _Links:
             & (limit <= self._limit[previous])
             & (limit >= SHORTEST_LIMIT_S)
         )
-        return np.where(carried_on, previous, -1)
+        return np.asarray(np.where(carried_on, previous, -1))
 
     def timeouts_before(self, jobs: JobArrays, as_of: Ints) -> list[Ints]:
         return self.timeouts_back_from(self._carried_on_from(jobs, as_of))

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from rapidfuzz import fuzz, process
 
 from jobrisk.features.arrays import MISSING, Distinct, Hashes, Ints, places_in, within
 
-Clustering: TypeAlias = Literal["fuzzy", "keys", "off"]
+type Clustering = Literal["fuzzy", "keys", "off"]
 SIMILARITY = 80
 # These two bound the work for each key.
 NEWEST_CLUSTERS = 128
@@ -92,7 +92,7 @@ class Keys:
     """Each job's place in `texts`."""
 
     @classmethod
-    def of(cls, column: Distinct, texts: pa.Array, scopes: Hashes) -> "Keys":
+    def of(cls, column: Distinct, texts: pa.Array, scopes: Hashes) -> Keys:
         return cls(within(scopes, column.hashes(texts)), scopes, texts, column.places)
 
 
@@ -145,7 +145,7 @@ class Clusters:
             found = np.where(places >= 0, added[places, 1], found)
         return np.asarray(found)
 
-    def extended(self, keys: Keys, users: pa.Array, submit: Ints) -> "Clusters":
+    def extended(self, keys: Keys, users: pa.Array, submit: Ints) -> Clusters:
         """With these jobs' keys too. A late record may show a key to be older, and reassign those that followed it."""
         rows = np.flatnonzero((keys.ids != MISSING) & (submit < self._looked_up(keys.ids, "first_seen", 2**62)))
         if not len(rows):
@@ -156,7 +156,7 @@ class Clusters:
         rows = rows[np.unique(keys.ids[rows], return_index=True)[1]]
         texts = keys.texts.take(keys.places[rows]).to_pylist()
         columns = keys.scopes[rows].tolist(), submit[rows].tolist(), texts, keys.ids[rows].tolist()
-        fresh = sorted(map(_Entry, *columns, users.take(rows).to_pylist()))
+        fresh = sorted(map(_Entry, *columns, users.take(rows).to_pylist(), strict=True))
         result = copy.copy(self)
         result.added = dict(self.added)
         for _, entries in groupby(fresh, attrgetter("scope")):

@@ -56,7 +56,7 @@ class JobArrays:
     def __len__(self) -> int:
         return len(self.submit)
 
-    def __getitem__(self, rows: slice | Ints | Bools) -> "JobArrays":
+    def __getitem__(self, rows: slice | Ints | Bools) -> JobArrays:
         return JobArrays(*(values[..., rows] for values in vars(self).values()))
 
     def group(self, kind: str) -> Hashes:
@@ -71,7 +71,7 @@ class JobArrays:
         return np.where(np.maximum(self.start, self.end) < NEVER, self.end - self.start, np.nan)
 
     @classmethod
-    def joined(cls, parts: Iterable["JobArrays"]) -> "JobArrays":
+    def joined(cls, parts: Iterable[JobArrays]) -> JobArrays:
         """Each array's pieces are let go as soon as they are joined."""
         pieces: dict[str, list[Any]] = {each.name: [] for each in fields(cls)}
         for part in parts:
@@ -101,7 +101,7 @@ class Encoder:
             identity=identities(table) if for_sampling else np.zeros(len(table), np.uint64),
         )
 
-    def requests(self, table: pa.Table) -> tuple[JobArrays, "Encoder"]:
+    def requests(self, table: pa.Table) -> tuple[JobArrays, Encoder]:
         """Jobs that have not started, from `as_requests`, and an encoder that knows their names and paths too."""
         # Many logs name GPUs only for the jobs that asked for some, while a script that names none says 0.
         sizes = np.array([table[name].to_numpy() for name in SIZES], dtype=np.float64)
@@ -115,7 +115,7 @@ class Encoder:
         arrays = JobArrays(groups, sizes, tasks, table["array_id"].is_valid().to_numpy(), submit, *outcome)
         return arrays, replace(self, clusters=clusters)
 
-    def knowing(self, table: pd.DataFrame) -> "Encoder":
+    def knowing(self, table: pd.DataFrame) -> Encoder:
         """An encoder whose clusters hold these jobs' names and paths. It reads only CLUSTERED_COLUMNS."""
         if self.clustering != "fuzzy" or table.empty:
             return self

@@ -4,7 +4,7 @@ A row of -1 stands for "no such job". Arrays that are indexed by such rows end i
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from scipy.ndimage import maximum_filter1d
 from jobrisk.features.arrays import MISSING, Floats, Hashes, Ints, places_in
 from jobrisk.features.schema import NEVER
 
-Marks: TypeAlias = Mapping[str, NDArray[Any]]
+type Marks = Mapping[str, NDArray[Any]]
 """For each name, a flag or a whole number for each job, and a last 0 for "no such job"."""
 _SPANS = 16
 
@@ -71,7 +71,7 @@ class Stream:
         """The position of each group's last event before that time. With None, the one just before its first."""
         return self._keys.searchsorted((codes << self._bits) | (0 if times is None else self.events.before(times)))
 
-    def window(self, codes: Ints, since: Ints | None, until: Ints) -> "HistoryWindow":
+    def window(self, codes: Ints, since: Ints | None, until: Ints) -> HistoryWindow:
         high = self.position(codes, until)
         return HistoryWindow(self, np.minimum(self.position(codes, since), high), high)
 
@@ -104,7 +104,7 @@ class HistoryWindow:
         self._stream, self._low, self._high = stream, low, high
         self.count = high - low
 
-    def __getitem__(self, which: Any) -> "HistoryWindow":
+    def __getitem__(self, which: Any) -> HistoryWindow:
         return HistoryWindow(self._stream, self._low[which], self._high[which])
 
     def total(self, mark: str, newest: Ints | int | None = None) -> Ints:
@@ -130,7 +130,7 @@ class HistoryWindow:
         position = self._high - back if mark is None else self._stream.latest(mark)[self._high]
         for _ in range(back if mark else 0):
             position = self._stream.latest(str(mark))[np.maximum(position - 1, 0)]
-        return self._stream.rows[position * (position > self._low)]
+        return np.asarray(self._stream.rows[position * (position > self._low)])
 
     def since_last(self, mark: str) -> Ints:
         """How many events follow the newest with a mark."""
@@ -139,4 +139,4 @@ class HistoryWindow:
     def newest(self, count: int) -> Ints:
         """The rows of the last `count` jobs, newest first, along a new last axis."""
         positions = self._high[..., None] - np.arange(count)
-        return self._stream.rows[positions * (positions > self._low[..., None])]
+        return np.asarray(self._stream.rows[positions * (positions > self._low[..., None])])

@@ -55,7 +55,7 @@ def last(query: AsOfQuery, groups: Groups, mark: str | None = None) -> Ints:
 
 
 def since_last(query: AsOfQuery, groups: Groups, mark: str | None = None) -> Floats:
-    return np.log1p(query.as_of - query.own.end[last(query, groups, mark)])
+    return np.asarray(np.log1p(query.as_of - query.own.end[last(query, groups, mark)]))
 
 
 def last_runtime(query: AsOfQuery, groups: Groups, mark: str | None = None) -> Floats:
@@ -65,12 +65,12 @@ def last_runtime(query: AsOfQuery, groups: Groups, mark: str | None = None) -> F
 def typical_runtime(query: AsOfQuery, groups: Groups) -> Floats:
     ended = query.ended(groups)
     timed = ended.total("timed", 8)
-    return ended.total("log_runtime", 8) / np.where(timed > 0, timed * LOG_STEPS, np.nan)
+    return np.asarray(ended.total("log_runtime", 8) / np.where(timed > 0, timed * LOG_STEPS, np.nan))
 
 
 def last_two_runtime(query: AsOfQuery, groups: Groups) -> Floats:
     newer, older = (query.own.runtime[query.ended(groups).last("ran", back)] for back in (0, 1))
-    return np.log1p((newer + np.where(np.isnan(older), newer, older)) / 2)
+    return np.asarray(np.log1p((newer + np.where(np.isnan(older), newer, older)) / 2))
 
 
 def size_change(query: AsOfQuery, groups: Groups, size: str) -> Floats:
@@ -83,7 +83,7 @@ def failures_in_a_row(query: AsOfQuery, groups: Groups) -> Floats:
 
 
 def submit_gap(query: AsOfQuery, groups: Groups, back: int) -> Floats:
-    return np.log1p(query.jobs.submit - query.own.submit[query.submitted_earlier(groups).last(back=back)])
+    return np.asarray(np.log1p(query.jobs.submit - query.own.submit[query.submitted_earlier(groups).last(back=back)]))
 
 
 def previous_outcome(query: AsOfQuery, groups: Groups) -> Floats:
@@ -94,7 +94,7 @@ def previous_outcome(query: AsOfQuery, groups: Groups) -> Floats:
 def previous_ran(query: AsOfQuery, groups: Groups) -> Floats:
     previous = query.submitted_earlier(groups).last()
     start, end = query.own.start[previous], query.own.end[previous]
-    return np.log1p(np.where(start < query.as_of, np.minimum(end, query.as_of) - start, np.nan))
+    return np.asarray(np.log1p(np.where(start < query.as_of, np.minimum(end, query.as_of) - start, np.nan)))
 
 
 def _last_starts(query: AsOfQuery, groups: Groups) -> tuple[Ints, Bools, Bools, Bools]:
@@ -134,7 +134,7 @@ def _smoothed_rates(query: AsOfQuery) -> dict[str, Floats]:
 
 def smoothed_rate(query: AsOfQuery, groups: Groups, kind: str | None = None) -> Floats:
     risks = query.once(_smoothed_rates)[groups[0]]
-    return risks.sum(axis=0) if kind is None else risks[KINDS.index(kind)]  # type: ignore[no-any-return]
+    return risks.sum(axis=0) if kind is None else risks[KINDS.index(kind)]
 
 
 def failures_this_hour(query: AsOfQuery, groups: Groups) -> Floats:
@@ -153,10 +153,10 @@ def largest_granted(query: AsOfQuery, groups: Groups, mark: str) -> Floats:
 
 
 def at_submission(query: AsOfQuery, groups: Groups, name: str) -> Floats:
-    return np.where(query.jobs.submit >= query.user_floor, getattr(query.context, name), np.nan)
+    return np.asarray(np.where(query.jobs.submit >= query.user_floor, getattr(query.context, name), np.nan))
 
 
-def against_limit(compute: "partial[Floats]") -> "partial[Floats]":
+def against_limit(compute: partial[Floats]) -> partial[Floats]:
     return partial(lambda query, groups: compute(query, groups) - query.log_size["time_limit_s"])
 
 

@@ -38,7 +38,7 @@ class LabelPolicy:
         if not (self.failure and self.success):
             raise ArgumentError("the label policy needs at least one failure state and one success state")
 
-    def moved(self, moves: Mapping[str, Sequence[str]]) -> "LabelPolicy":
+    def moved(self, moves: Mapping[str, Sequence[str]]) -> LabelPolicy:
         """This policy with states moved to "failure", "success" or "ignore"."""
         if unknown := moves.keys() - {"failure", "success", "ignore"}:
             raise ArgumentError(f"unknown label {min(unknown)!r}: expected failure, success or ignore")

@@ -66,7 +66,7 @@ def _one_per_attempt(records: pd.DataFrame, attempts: Hashes) -> pd.DataFrame:
         """Each attempt's record of the lowest rank, and of equals the first."""
         lowest = np.full(attempt.max() + 1, np.iinfo(np.int64).max)
         np.minimum.at(lowest, attempt, rank * len(records) + position)
-        return lowest % len(records)
+        return np.asarray(lowest % len(records))
 
     known = {name: records[name].notna().to_numpy() for name in records}
     stage = np.where(known["end"], 0, np.where(known["start"], 1, 2))
@@ -84,7 +84,7 @@ def _one_per_attempt(records: pd.DataFrame, attempts: Hashes) -> pd.DataFrame:
     return pd.DataFrame(columns | {HALF_WRITTEN: cut.array.take(still_cut, allow_fill=True)}, copy=False)
 
 
-def _completed(texts: "pd.Series[str]", attempt: Ints, chosen: Ints) -> Ints:
+def _completed(texts: pd.Series[str], attempt: Ints, chosen: Ints) -> Ints:
     """A text that another record of the attempt goes on with was cut short, in whatever way it was exported."""
     places, chosen = Distinct(texts).places, chosen.copy()
     others = np.flatnonzero((places >= 0) & (places != places[chosen[attempt]]))
@@ -141,7 +141,7 @@ def _with_each_task_once(jobs: pd.DataFrame) -> pd.DataFrame:
             continue
         spans = {row: set[int]().union(*ranges_in(job)) for row, job in ids.items() if job.endswith("]")}
         singles = {row: int(task) for row, job in ids.items() if (task := job.partition("_")[2]).isdecimal()}
-        closed = set[int]().union(*(tasks for row, tasks in spans.items() if ended[row]))
+        closed = {*tasks for row, tasks in spans.items() if ended[row]}
         dropped += [row for row, task in singles.items() if task in closed and not ended[row]]
         if waiting := sorted((row for row in spans if not ended[row]), key=lambda row: len(spans[row])):
             # A range only ever shrinks, so the smallest is the newest.
@@ -158,7 +158,7 @@ def row_keys(jobs: pd.DataFrame) -> Hashes:
     return combined(identities(jobs), hashed(jobs["job_id"]), hashed(jobs["user"]))
 
 
-def news(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[int]":
+def news(before: pd.DataFrame, after: pd.DataFrame) -> pd.Series[int]:
     """For each row of `after` that `before` lacks or has otherwise, the earliest moment it tells us about."""
     position = pd.Index(row_keys(before)).get_indexer(pd.Index(row_keys(after)))
     since, before, after = seconds(after["submit"]), with_half_written(before), with_half_written(after)

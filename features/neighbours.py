@@ -52,7 +52,7 @@ def _compared(query: AsOfQuery) -> dict[str, Floats]:
 
 
 def likeness(gaps: dict[str, Floats], view: str) -> Floats:
-    return np.exp(sum(-factor * gaps[name] for name, factor in VIEWS[view][1].items()))
+    return np.asarray(np.exp(sum(-factor * gaps[name] for name, factor in VIEWS[view][1].items())))
 
 
 def _queried_traits(query: AsOfQuery) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,7 @@ from jobrisk.features.timeline import (
 )
 from jobrisk.features.vocabulary import HOUR
 
-Groups: TypeAlias = tuple[str, ...]
-Result = TypeVar("Result")
+type Groups = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Feature:
     name: str
     groups: Groups
     description: str
-    compute: "Callable[[AsOfQuery, Groups], Floats | Ints]"
+    compute: Callable[[AsOfQuery, Groups], Floats | Ints]
     """Gives a row for each group and a column for each job."""
     topic: str = ""
     """Which kind of reason it supports, if not that of its group."""
@@ -45,8 +44,8 @@ class Feature:
 
     @classmethod
     def family(
-        cls, work: "Callable[[AsOfQuery], dict[str, Floats]]", groups: Groups, **descriptions: str
-    ) -> "list[Feature]":
+        cls, work: Callable[[AsOfQuery], dict[str, Floats]], groups: Groups, **descriptions: str
+    ) -> list[Feature]:
         """Features that one piece of work gives together, by name."""
 
         def compute(name: str, query: AsOfQuery, groups: Groups) -> Floats:
@@ -85,7 +84,7 @@ class AsOfQuery:
             by_age = site.timeline.floor(as_of, 1) - lookback.USER_LOOKBACK_S
             self.user_floor: Ints = np.fmax(own.end[oldest], by_age).astype(np.int64)
 
-    def once(self, work: Callable[..., Result], *arguments: object) -> Result:
+    def once[Result](self, work: Callable[..., Result], *arguments: object) -> Result:
         """`work(self, *arguments)`, which is remembered for the other features that need it."""
         if (key := (work, *arguments)) not in self._known:
             self._known[key] = work(self, *arguments)

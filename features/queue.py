@@ -41,7 +41,7 @@ def running_work(query: AsOfQuery, groups: Groups) -> Floats:
 
 def recent_mean(query: AsOfQuery, groups: Groups, mark: str, newest: int, event: str = "began") -> Floats:
     recent = query.queued(event, groups, recent=True)
-    return recent.total(mark, newest) / np.where(recent.count > 0, np.minimum(recent.count, newest), np.nan)
+    return np.asarray(recent.total(mark, newest) / np.where(recent.count > 0, np.minimum(recent.count, newest), np.nan))
 
 
 def last(query: AsOfQuery, groups: Groups, event: str) -> Ints:
@@ -50,10 +50,10 @@ def last(query: AsOfQuery, groups: Groups, event: str) -> Ints:
 
 def previous_wait(query: AsOfQuery, groups: Groups) -> Floats:
     previous, queue = last(query, groups, "came"), query.site.queue
-    return np.log1p(np.minimum(queue.left[previous], query.as_of) - queue.submit[previous])
+    return np.asarray(np.log1p(np.minimum(queue.left[previous], query.as_of) - queue.submit[previous]))
 
 
-def _logged(measure: "partial[Floats] | partial[Ints]") -> "partial[Floats]":
+def _logged(measure: partial[Floats] | partial[Ints]) -> partial[Floats]:
     return partial(lambda query, groups: np.log1p(measure(query, groups)))
 
 

@@ -7,7 +7,7 @@ reasons and its line in the manual all come from that declaration.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from jobrisk.features.encoding import GROUPS, JobArrays
 from jobrisk.features.query import AsOfQuery, Feature
 from jobrisk.features.timeline import CONTEXTS, SiteHistory, Timeline, UserHistory
 
-Mapper: TypeAlias = Callable[[Callable[[Any], None], Sequence[Any]], Iterable[None]]
+type Mapper = Callable[[Callable[[Any], None], Sequence[Any]], Iterable[None]]
 TOPICS = {
     "like": "how the user's jobs with like names and paths ended",
     "request": "how the user's jobs with this request ended",
@@ -100,11 +100,11 @@ class FeatureSet:
         matrix[(query.jobs.groups == MISSING)[self._groups]] = np.nan
         return matrix.T
 
-    def of_query(self, query: AsOfQuery) -> "FeatureFrame":
+    def of_query(self, query: AsOfQuery) -> FeatureFrame:
         matrix = np.ascontiguousarray(self.compute(query))
         return FeatureFrame(self, query.jobs, query.as_of, matrix, query.site.timeline)
 
-    def of_rows(self, timeline: Timeline, rows: Ints, as_of: Ints, mapper: Mapper = map) -> "FeatureFrame":
+    def of_rows(self, timeline: Timeline, rows: Ints, as_of: Ints, mapper: Mapper = map) -> FeatureFrame:
         return frames_of_rows(timeline, {self: (rows, as_of)}, mapper)[self]
 
     def __reduce__(self) -> str:
@@ -114,7 +114,7 @@ class FeatureSet:
 
 def frames_of_rows(
     timeline: Timeline, wanted: Mapping[FeatureSet, tuple[Ints, Ints]], mapper: Mapper = map
-) -> "dict[FeatureSet, FeatureFrame]":
+) -> dict[FeatureSet, FeatureFrame]:
     """For each set, the features of some rows of a history of any length, each as of its own time.
 
     The sets share each piece's index of its users' jobs. `mapper` may work on the pieces side by side.
@@ -171,7 +171,7 @@ class FeatureFrame:
     def __len__(self) -> int:
         return len(self.as_of)
 
-    def __getitem__(self, which: slice | Ints | Bools) -> "FeatureFrame":
+    def __getitem__(self, which: slice | Ints | Bools) -> FeatureFrame:
         return FeatureFrame(self.features, self.jobs[which], self.as_of[which], self.matrix[which], self.site)
 
     def amount(self, name: str) -> Floats:

@@ -86,7 +86,8 @@ def _by_likeness(query: AsOfQuery) -> dict[str, Floats]:
 def _by_share(query: AsOfQuery) -> dict[str, Floats]:
     """For a user who varies the limit, it is the share used that tells."""
     own, rows = query.own, query.ended(BY_SHARE_GROUPS).newest(BY_SHARE_JOBS)
-    limit, cpus = (own.log_size[name][rows] - query.log_size[name][:, None] for name in ("time_limit_s", "cpus"))
+    limit: Floats = own.log_size["time_limit_s"][rows] - query.log_size["time_limit_s"][:, None]
+    cpus: Floats = own.log_size["cpus"][rows] - query.log_size["cpus"][:, None]
     as_far = (own.log_runtime[rows] - _elapsed(query)[:, None] >= limit) & own.marks["labelled"][rows]
     weights = _faded(as_far) * np.exp(-np.fmin(np.abs(limit), 3) - 0.5 * np.fmin(np.abs(cpus), 3))
     support = weights.sum(axis=-1)

@@ -60,7 +60,7 @@ NEVER = 2**40
 def complete(jobs: pd.DataFrame) -> pd.DataFrame:
     """Typed columns as a job table: every column present, in order, with its dtype."""
 
-    def column(name: str) -> "pd.Series[Any]":
+    def column(name: str) -> pd.Series[Any]:
         if name not in jobs:
             return pd.Series(False if name == "start_unknown" else None, jobs.index, DTYPES[name])
         return found if (found := jobs[name]).dtype == DTYPES[name] else found.astype(DTYPES[name])
@@ -70,13 +70,13 @@ def complete(jobs: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def seconds(times: "pd.Series[Any]") -> Ints:
+def seconds(times: pd.Series[Any]) -> Ints:
     """Seconds since 1970, or NEVER."""
     values = times.to_numpy(dtype="datetime64[s]")
-    return np.where(np.isnat(values), NEVER, values.astype(np.int64))
+    return np.asarray(np.where(np.isnat(values), NEVER, values.astype(np.int64)), np.int64)
 
 
-def timestamps(times: Ints) -> "pd.Series[Any]":
+def timestamps(times: Ints) -> pd.Series[Any]:
     """The inverse of `seconds`."""
     values = np.where(times >= NEVER, np.datetime64("NaT", "s"), times.astype("datetime64[s]"))
     return pd.Series(pd.DatetimeIndex(values, tz="UTC"))
@@ -86,11 +86,11 @@ def iso(moment: int) -> str:
     return f"{np.datetime64(int(moment), 's')}Z"
 
 
-def numbers(column: "pd.Series[Any]") -> Floats:
+def numbers(column: pd.Series[Any]) -> Floats:
     return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def job_ids(jobs: pd.DataFrame) -> "pd.Series[str]":
+def job_ids(jobs: pd.DataFrame) -> pd.Series[str]:
     """The ids as the scheduler gave them, without the mark of an earlier run."""
     ids = jobs["job_id"]
     marked = ids.str.contains(EARLIER_RUN, regex=False).any()

@@ -14,7 +14,7 @@ _M_ARENA_MAX = -8
 
 def threads() -> int:
     chosen = os.environ.get(VARIABLE, "")
-    return max(int(chosen), 1) if chosen.isdecimal() else min(len(os.sched_getaffinity(0)), MOST_BY_DEFAULT)
+    return max(int(chosen), 1) if chosen.isdecimal() else min(os.process_cpu_count() or 1, MOST_BY_DEFAULT)
 
 
 def set_up_process(count: int | None) -> None:

@@ -65,7 +65,7 @@ class Timeline:
         oldest = self.ends.before(as_of) - jobs
         return self.ends.times[np.maximum(oldest, 0)] * (oldest >= 0) if len(self.ends.times) else 0 * oldest
 
-    def during(self, as_of: Ints) -> "Timeline":
+    def during(self, as_of: Ints) -> Timeline:
         """The jobs that bear on the site's features at these times."""
         jobs, floor = self.jobs, self.floor(as_of, SITE_LOOKBACK_JOBS).min(initial=NEVER)
         last_seen = np.where(jobs.end < NEVER, jobs.end, np.maximum(jobs.submit, jobs.start % NEVER) + LOST_AFTER_S)
@@ -205,7 +205,7 @@ class SiteHistory:
         self._indexing = Lock()
 
     @property
-    def queue(self) -> "Queue":
+    def queue(self) -> Queue:
         with self._indexing:
             self._queue = self._queue or Queue(self.timeline)
         return self._queue

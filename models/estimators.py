@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import lightgbm
 import numpy as np
@@ -42,7 +42,7 @@ class Estimator(Protocol):
     def predict(self, matrix: Floats) -> Floats: ...
 
 
-Algorithm: TypeAlias = Callable[[TrainingSet], Estimator]
+type Algorithm = Callable[[TrainingSet], Estimator]
 
 
 class Boosted:
@@ -79,7 +79,7 @@ class ScikitLearn:
             self._estimator = CalibratedClassifierCV(self._estimator, cv=3, ensemble=False)
         step, last = estimator.steps[-1] if isinstance(self._estimator, Pipeline) else ("", estimator)
         if has_fit_parameter(last, "sample_weight"):
-            self._estimator.fit(inputs, labels, **{f"{step}__" * bool(step) + "sample_weight": data.weights})
+            self._estimator.fit(inputs, labels, **{f"{step}__sample_weight" if step else "sample_weight": data.weights})
         else:
             # The sample favours the rarer class, and only its weights undo that. No job is drawn twice, since it
             # would then stand on both sides of the estimator's own cross-validation.

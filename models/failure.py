@@ -87,7 +87,7 @@ class FailureModel:
         own = [topics == topics, topics != topics]
         own += [mask for topic in wanted for mask in (topics == topic, topics != topic)]
         marked = np.array(list(wanted.values()))
-        variants, jobs = np.nonzero(np.vstack([[marked.any(axis=0)] * 2, marked.repeat(2, axis=0)]))
+        variants, jobs = np.argwhere(np.vstack([[marked.any(axis=0)] * 2, marked.repeat(2, axis=0)])).T
         risks = np.zeros((len(own), len(frame)))
         if len(jobs):
             risks[variants, jobs] = self._risk(np.where(np.array(own)[variants], matrix[jobs], self.usual), frame, jobs)

@@ -86,11 +86,13 @@ class FitRecord:
     @property
     def thin_history_note(self) -> str:
         """What users are told while smoothed rates serve, and otherwise nothing."""
+        if self.candidates:
+            return ""
         return (
             f"Too little history for a model, so scores are smoothed failure rates. It needs {FEWEST_OUTCOMES} "
             f"finished jobs, with {FEWEST_OF_A_CLASS} failures and {FEWEST_OF_A_CLASS} successes; "
             f"the current window began with {self.outcomes:,}, of which {self.failures:,} failed."
-        ) * (not self.candidates)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"start": iso(self.start), "winner": self.winner}

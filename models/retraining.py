@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def fit_windows(
     fits = []
     for first in range(0, len(starts), WINDOWS_AT_ONCE):
         before = {
-            start: on_record(schedule, start) * ("failure" in targets)
+            start: on_record(schedule, start) if "failure" in targets else []
             for start in starts[first : first + WINDOWS_AT_ONCE]
         }
         every = sorted(set(before).union(*before.values()))
@@ -70,9 +70,9 @@ def fit_windows(
     return fits
 
 
-_Task: TypeAlias = tuple[int, str]
+type _Task = tuple[int, str]
 """A window's start, and a target's name."""
-_Fitted: TypeAlias = tuple[Model, Mapping[str, Any]]
+type _Fitted = tuple[Model, Mapping[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)

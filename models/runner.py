@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import joblib
 from threadpoolctl import ThreadpoolController
+lazy from distributed import Client
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.threads import threads
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Track: TypeAlias = Callable[[Iterable[Any], int, str], Iterable[Any]]
+type Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
 """Passes on the steps that it is given, along with their number and a description."""
 
 _pools = cache(ThreadpoolController)
@@ -32,25 +31,27 @@ class Runner:
     dask: str | None = None
     """The address of a Dask scheduler, whose workers then take the threads' place."""
 
-    def map(self, work: Callable[..., Result], items: Sequence[Any], description: str, *shared: object) -> list[Result]:
+    def map[Result](
+        self, work: Callable[..., Result], items: Sequence[Any], description: str, *shared: object
+    ) -> list[Result]:
         """`work(*shared, item)` for each item. `shared` is sent to each Dask worker only once."""
         with _pools().limit(limits=1, user_api="blas"), self._backend(shared):
             parallel = joblib.Parallel(-1 if self.dask else self.threads, return_as="generator", batch_size=1)
             results = parallel(joblib.delayed(work)(*shared, item) for item in items)
             return list(self.tracked(results, len(items), description))
 
-    def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def each[Item, Result](self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`map` for small steps, which are not reported. With one thread or one item, it costs no more than a loop."""
         if min(self.threads, len(items)) <= 1:
             return list(map(work, items))
         return Runner(threads=self.threads).map(work, items, "")
 
     @property
-    def local(self) -> "Runner":
+    def local(self) -> Runner:
         """This runner without Dask, for work that shares this process's memory."""
         return replace(self, dask=None)
 
-    def tracked(self, steps: Iterable[Item], total: int, description: str) -> Iterable[Item]:
+    def tracked[Item](self, steps: Iterable[Item], total: int, description: str) -> Iterable[Item]:
         return self.track(steps, total, description) if self.track else steps
 
     @contextmanager
@@ -60,8 +61,6 @@ class Runner:
                 yield
             return
         try:
-            from distributed import Client
-
             client = Client(self.dask, timeout=_DASK_TIMEOUT_S)  # type: ignore[no-untyped-call, unused-ignore]
         except ImportError as error:
             raise JobriskError("Dask is not installed: install jobrisk with its `dask` extra") from error

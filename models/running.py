@@ -46,7 +46,7 @@ def in_time_for_an_alert(elapsed: Floats, limit: Floats) -> Bools:
 @dataclass(frozen=True)
 class RunningModel:
     failure: Model
-    so_far: "Fitted | SurvivorRates"
+    so_far: Fitted | SurvivorRates
     features: FeatureSet = RUNNING
 
     def predict(self, frame: FeatureFrame) -> Predictions:

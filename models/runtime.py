@@ -46,7 +46,7 @@ class LastTwo:
 
     def predict(self, frame: FeatureFrame) -> Floats:
         guess = np.fmin(frame.column("user.last_two_runtime"), frame.column("time_limit_s"))
-        return np.nan_to_num(guess, nan=np.log1p(RUNTIME_WITHOUT_HISTORY_S))
+        return np.asarray(np.nan_to_num(guess, nan=np.log1p(RUNTIME_WITHOUT_HISTORY_S)))
 
 
 class Pooled:
@@ -108,7 +108,7 @@ class Prep:
                     covered[members] |= kind == "path_cluster"
 
     def _matrix(self, frame: FeatureFrame) -> Floats:
-        return np.nan_to_num(np.column_stack([frame.column(name) for name in self._FEATURES]), nan=-1)
+        return np.asarray(np.nan_to_num(np.column_stack([frame.column(name) for name in self._FEATURES]), nan=-1))
 
     @staticmethod
     def _groups(frame: FeatureFrame, kind: str) -> dict[int, Any]:
@@ -139,7 +139,8 @@ class RuntimeModel:
             np.maximum(limit, NEED_AFTER_TIMEOUT * np.nan_to_num(longest)),
             NEED_AFTER_TIMEOUT * np.fmax(longest, frame.amount("site.largest_runtime")),
         )
-        runtime = columns["runtime_s"] = np.fmin(columns["runtime_s"], np.maximum(most, 1))
+        runtime: Floats = np.fmin(columns["runtime_s"], np.maximum(most, 1))
+        columns["runtime_s"] = runtime
         if self.need:
             bound = np.expm1(self.need.predict(frame))
         else:
@@ -179,7 +180,7 @@ class Runtime:
     def fit(
         self, window: TrainingWindow, examples: FeatureFrame, runner: Runner, earlier: Mapping[str, Model]
     ) -> tuple[RuntimeModel, dict[str, Any]]:
-        rows, runtimes, rivals = window.rows, examples.jobs.runtime, RIVALS * self.with_rivals
+        rows, runtimes, rivals = window.rows, examples.jobs.runtime, (RIVALS if self.with_rivals else ())
         trial, held_out, final = (
             sampling.thinned(window.timeline, sample[~np.isnan(runtimes[rows.searchsorted(sample.rows)])], MOST_IN_FIT)
             for sample in (window.first_trial, window.held_out, window.longest)

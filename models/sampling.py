@@ -30,7 +30,7 @@ class Sample:
     rows: Ints
     weights: Floats
 
-    def __getitem__(self, which: slice | Bools) -> "Sample":
+    def __getitem__(self, which: slice | Bools) -> Sample:
         return Sample(self.rows[which], self.weights[which])
 
     def __len__(self) -> int:

@@ -38,7 +38,7 @@ class HeldOut:
         clear = [at for at in range(1, len(predictions)) if self._clearly_better(predictions[at], predictions[0])]
         return min(clear, key=lambda at: self.loss(predictions[at]), default=0)
 
-    def calibration(self, risk: Floats) -> "Calibration":
+    def calibration(self, risk: Floats) -> Calibration:
         """The correction that the held-out jobs call for. One that could be chance would only add error."""
         fitted = Calibration.fit(risk, self._labels, self._weights)
         return fitted if self._clearly_better(fitted(risk), risk) else Calibration()
@@ -71,10 +71,10 @@ class Calibration:
     intercept: float = 0.0
 
     @classmethod
-    def fit(cls, risk: Floats, labels: Floats, weights: Floats) -> "Calibration":
+    def fit(cls, risk: Floats, labels: Floats, weights: Floats) -> Calibration:
         risk = _unsure(risk)
         target = _softened(risk, labels, weights)
-        fitted = LogisticRegression(C=1e4, solver="newton-cholesky").fit(
+        fitted = LogisticRegression(alpha=1e-4, solver="newton-cholesky").fit(
             np.tile(logit(risk), 2)[:, None],
             np.repeat([1, 0], len(risk)),
             np.append(weights * target, weights * (1 - target)),

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -11,8 +11,8 @@ from jobrisk.features.clustering import Clustering
 from jobrisk.features.errors import ArgumentError
 from jobrisk.features.labels import LabelPolicy
 
-Method: TypeAlias = Literal["dynamic", "coarse", "fine"]
-Days: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=36_500)]
+type Method = Literal["dynamic", "coarse", "fine"]
+type Days = Annotated[float, msgspec.Meta(gt=0, le=36_500)]
 _EXPECTED = {
     "method": "dynamic, coarse or fine",
     "clustering": "fuzzy, keys or off",

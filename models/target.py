@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -12,7 +12,7 @@ from jobrisk.models.records import FitRecord
 from jobrisk.models.runner import Runner
 from jobrisk.models.sampling import TrainingWindow
 
-Predictions: TypeAlias = dict[str, NDArray[Any]]
+type Predictions = dict[str, NDArray[Any]]
 
 
 class Model(Protocol):
@@ -50,7 +50,7 @@ class Fit:
     models: dict[str, Model]
     record: FitRecord
 
-    def serving(self, *, running: bool) -> "Fit":
+    def serving(self, *, running: bool) -> Fit:
         """With only the models for running jobs, or only those for pending ones."""
         return Fit(
             {name: each for name, each in self.models.items() if (each.features is RUNNING) == running}, self.record

@@ -31,7 +31,7 @@ class Columns:
     imputed: Floats
 
     @classmethod
-    def usable_in(cls, frame: FeatureFrame, ignored: str = "") -> "Columns":
+    def usable_in(cls, frame: FeatureFrame, ignored: str = "") -> Columns:
         """Of columns that all but repeat one another, the first stands for the rest.
 
         `ignored` is a regular expression for columns to leave out, in an ablation.

@@ -85,7 +85,7 @@ class QueueModel:
         submit, level = site.jobs.submit, _with_odds(self.level, CORRECTION_ODDS)
         after = submit.searchsorted(checkpoints)
         in_sight = submit.searchsorted(site.floor(checkpoints, CORRECTION_WITHIN_ENDED_JOBS) + 1)
-        spans = list(map(slice, np.maximum(after - CORRECTION_JOBS[1], in_sight), after))
+        spans = list(map(slice, np.maximum(after - CORRECTION_JOBS[1], in_sight), after, strict=True))
         is_evidence, issued = np.zeros(len(submit), dtype=bool), np.zeros(len(submit))
         for span in spans:
             is_evidence[span] = True
@@ -146,7 +146,7 @@ class Wait:
 
 def _submitted_in(window: TrainingWindow) -> slice:
     submit = window.timeline.jobs.submit
-    return slice(*submit.searchsorted([submit[window.pool.rows].min(initial=window.start), window.start]))
+    return slice(*submit.searchsorted([int(submit[window.pool.rows].min(initial=window.start)), window.start]))
 
 
 def _nobody_waits(window: TrainingWindow) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -41,17 +41,19 @@ from jobrisk.predictor.scoring.partitions import STUCK, on_each_partition
 from jobrisk.predictor.scoring.requests import Requests, is_scored, numbered
 from jobrisk.predictor.scoring.score import as_frame, score
 from jobrisk.predictor.slurm import records as slurm
-from jobrisk.predictor.store import cache, lookback, training
+from jobrisk.predictor.store import cache, files, lookback, training
 from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.history import History
 from jobrisk.predictor.store.manifest import Manifest
 from jobrisk.predictor.store.training import Arrival
-
-if TYPE_CHECKING:
-    from jobrisk.predictor.auditing.selection import Choices
-    from jobrisk.predictor.auditing.summary import Audit
-    from jobrisk.predictor.evaluation.result import Evaluation
-    from jobrisk.predictor.evaluation.status import Status
+lazy from jobrisk.predictor.auditing.report import audit_document
+lazy from jobrisk.predictor.auditing.selection import Choices, Selection
+lazy from jobrisk.predictor.auditing.summary import Audit, audit_jobs, compared_at
+lazy from jobrisk.predictor.diagnosis import causes, records
+lazy from jobrisk.predictor.evaluation.report import evaluation_document
+lazy from jobrisk.predictor.evaluation.result import Evaluation
+lazy from jobrisk.predictor.evaluation.status import Status, status
+lazy from jobrisk.predictor.output.html import write_html
 
 _log = logging.getLogger(__name__)
 
@@ -83,7 +85,7 @@ class Predictor:
         replace: bool = False,
         track: Track | None = None,
         **reading: Unpack[Reading],
-    ) -> "Predictor":
+    ) -> Predictor:
         """Make a store from a history, and fit the models of the current window.
 
         Parameters
@@ -120,7 +122,7 @@ class Predictor:
         replace: bool = False,
         track: Track | None = None,
         timezone: str | None = None,
-    ) -> "Predictor":
+    ) -> Predictor:
         """`train` on what this machine's Slurm has recorded from `since` on. The other parameters are `train`'s.
 
         If sacct fails part way, a new store keeps what was read until then, and JobriskError is raised.
@@ -132,7 +134,7 @@ class Predictor:
             with suppress(JobriskError):
                 known = _known_of_slurm(store)
         fetched = slurm.fetch(known, _past_moment(since, timezone, now), now, runner)
-        if fetched.problem and (store.folder / MANIFEST).exists():
+        if fetched.problem and files.exists(store.folder / MANIFEST):
             raise fetched.problem
         training.train(
             store,
@@ -154,7 +156,7 @@ class Predictor:
         self._after_slurm(fetched)
         return refitted
 
-    def _after_slurm(self, fetched: slurm.Fetched) -> "Predictor":
+    def _after_slurm(self, fetched: slurm.Fetched) -> Predictor:
         if fetched.problem:
             resume = f"`jobrisk update --slurm --model {self._store.folder}` goes on from there"
             raise JobriskError(f"{fetched.problem}. What was read until then is stored; {resume}.")
@@ -174,10 +176,8 @@ class Predictor:
         """The seconds since the serving window began, and since the last event on record."""
         return self._store.read(lambda manifest: self._store.ages(manifest, now))
 
-    def status(self, now: str | datetime | None = None) -> "Status":
+    def status(self, now: str | datetime | None = None) -> Status:
         """Whether the store is kept up, and how well its models have predicted the jobs of the last weeks."""
-        from jobrisk.predictor.evaluation.status import status
-
         as_of = self.moment(now)
         return self._store.read(lambda manifest: status(self._store, manifest, as_of))
 
@@ -188,13 +188,11 @@ class Predictor:
         compare_at: str | datetime | None = None,
         anonymize: bool = False,
         timezone: str | None = None,
-        **choices: Unpack["Choices"],
-    ) -> "Audit":
+        **choices: Unpack[Choices],
+    ) -> Audit:
         """`audit` on the stored history, of which it reads only what it needs. The labels and zone are the store's."""
-        from jobrisk.predictor.auditing.selection import Selection
-        from jobrisk.predictor.auditing.summary import audit_jobs, compared_at
 
-        def audited(manifest: Manifest) -> "Audit":
+        def audited(manifest: Manifest) -> Audit:
             history, zone = self._store.history(manifest), timezone or manifest.timezone
             selection = Selection.of(choices, zone).ending_by(history.last_event(int(time.time())) or 0)
             jobs, labels = lookback.jobs_between(history, *selection.context), policy or manifest.settings.policy
@@ -319,8 +317,6 @@ class Predictor:
         user : look only at this user's jobs.
         read_output : quote the telling line of the job's output file, if it is found and can be read.
         """
-        # Imported here, so that scoring does not wait for the audit.
-        from jobrisk.predictor.diagnosis import causes, records
 
         def diagnosed(manifest: Manifest) -> Diagnosis:
             history, policy = self._store.history(manifest), manifest.settings.policy
@@ -420,12 +416,9 @@ def audit_slurm(
     anonymize: bool = False,
     timezone: str | None = None,
     track: Track | None = None,
-    **choices: Unpack["Choices"],
-) -> "Audit":
+    **choices: Unpack[Choices],
+) -> Audit:
     """`audit` on what this machine's Slurm has recorded. Without `since`, it is of a week."""
-    from jobrisk.predictor.auditing.selection import Selection
-    from jobrisk.predictor.auditing.summary import audit_jobs, compared_at
-
     selection, moment, now = Selection.of(choices, timezone), compared_at(compare_at, timezone), int(time.time())
     if selection.since > now:
         raise ArgumentError(f"since should be in the past, found {iso(selection.since)}")
@@ -435,18 +428,11 @@ def audit_slurm(
     return audit_jobs(jobs, policy or LabelPolicy(), selection, moment, site_name(jobs), anonymize=anonymize)
 
 
-def write_report(result: "Audit | Evaluation", path: str | os.PathLike[str]) -> None:
+def write_report(result: Audit | Evaluation, path: str | os.PathLike[str]) -> None:
     """Write what `audit` or `evaluate` gave as one HTML file, which only its owner can read."""
-    # Imported here, so that scoring does not wait for the charts, nor an audit for the learning libraries.
-    from jobrisk.predictor.auditing.report import audit_document
-    from jobrisk.predictor.auditing.summary import Audit
-    from jobrisk.predictor.output.html import write_html
-
     if isinstance(result, Audit):
         write_html(audit_document(result), Path(path))
     else:
-        from jobrisk.predictor.evaluation.report import evaluation_document
-
         write_html(evaluation_document(result), Path(path))
 
 

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 
 import pytest
@@ -38,6 +40,22 @@ def jobrisk(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def close(monkeypatch):
+    """Makes a folder one that the caller may not enter. Its mode would not stop root."""
+    stat = os.stat
+
+    def closed(folder):
+        def refusing(path, **options):
+            if str(path).startswith(f"{folder}/"):
+                raise PermissionError(errno.EACCES, "Permission denied", path)
+            return stat(path, **options)
+
+        monkeypatch.setattr(os, "stat", refusing)
+
+    return closed
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ class Alert:
 
     @property
     def headline(self) -> str:
-        name = f" ({self.name[:60]})" * bool(self.name)
+        name = f" ({self.name[:60]})" if self.name else ""
         return for_terminal(f"job {self.job_id}{name} is likely to {self.outcome}")
 
     def lines(self) -> list[str]:
@@ -39,7 +39,7 @@ class Alert:
         others = f"{counted(self.parts_at_risk - 1, 'more part')} of job {self.submission}, counted in those hours"
         labelled = [
             ("Risk:", risk),
-            *[("Also:", others)] * (self.parts_at_risk > 1),
+            *([("Also:", others)] if self.parts_at_risk > 1 else []),
             *(("" if at else "Why:", reason) for at, reason in enumerate(self.reasons)),
             *(("Advice:", advice) for advice in self.advice),
         ]

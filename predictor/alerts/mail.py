@@ -33,7 +33,7 @@ class Mailer:
     sender: str | None
 
     @classmethod
-    def of(cls, sendmail: str, domain: str | None, sender: str | None) -> "Mailer":
+    def of(cls, sendmail: str, domain: str | None, sender: str | None) -> Mailer:
         if domain is not None and not re.fullmatch(_DOMAIN, domain):
             raise ArgumentError(f"mail-domain should be a domain such as example.org, found {domain!r}")
         if sender is not None and not _ADDRESS.fullmatch(sender):

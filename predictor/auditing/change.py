@@ -60,7 +60,7 @@ def _compared(runs: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def _change_within(runs: pd.DataFrame, strata: "pd.Series[int]", column: str) -> tuple[float, float]:
+def _change_within(runs: pd.DataFrame, strata: pd.Series[int], column: str) -> tuple[float, float]:
     """The Mantel-Haenszel mean of the strata's changes, and its 95% margin from how they vary."""
     before, after = (
         runs[column][side].groupby(strata[side]).agg(["mean", "count"]) for side in (~runs["after"], runs["after"])

@@ -218,7 +218,7 @@ class _Failures:
             theirs = some[some[by] == code]
             main = theirs.groupby("application")[measure].sum().nlargest(2)
             user, application = self._log.described(theirs, "application", main.index[:1]).iloc[0]
-            cost = f"{portion(share)} of this cost, in " * (measure != "failed")
+            cost = f"{portion(share)} of this cost, in " if measure != "failed" else ""
             jobs = counted(int(row["failed"]), "job")
             which = f"{' such as' if len(main) > 1 else ' of'} {application}"
             yield f"{user}: {cost}{jobs}{which}" if by == "user" else f"{application}: {cost}{jobs}"
@@ -231,7 +231,7 @@ def _cost_of(failures: pd.DataFrame) -> str:
 
 def _led_by(
     tables: Mapping[str, pd.DataFrame], name: str, column: str
-) -> Iterator[tuple["pd.Series[Any]", pd.DataFrame]]:
+) -> Iterator[tuple[pd.Series[Any], pd.DataFrame]]:
     """A table, if it is there and has rows, after its row with the most of something."""
     if name in tables and len(table := tables[name]):
         yield table.iloc[int(table[column].argmax())], table

@@ -37,8 +37,10 @@ def expanded(host_lists: Iterable[str]) -> list[list[str]]:
             return []
         found: list[str] = []
         for head, ranges, tail in _HOSTS.findall(text):
-            pieces = (hosts(f"{head}[{each}]{tail}") for each in ranges.split(",")) if ranges else [[head] * bool(head)]
-            found += (node for piece in pieces for node in piece)
+            if ranges:
+                found += (*hosts(f"{head}[{each}]{tail}") for each in ranges.split(","))
+            elif head:
+                found.append(head)
         return found if len(found) <= MOST_NODES else []
 
     return [one(text) for text in host_lists]

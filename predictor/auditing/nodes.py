@@ -3,8 +3,6 @@
 The evidence is counted in visits: one user's jobs on one node in one day. So an array counts once on each node.
 """
 
-import itertools
-
 import numpy as np
 import pandas as pd
 
@@ -84,7 +82,7 @@ class Nodes:
             found.append(self._named([node]).iloc[0].to_dict() | {"evidence": evidence} | when | counts | cost)
         return pd.DataFrame(found)
 
-    def _named(self, nodes: "pd.Index[int] | list[int]") -> pd.DataFrame:
+    def _named(self, nodes: pd.Index[int] | list[int]) -> pd.DataFrame:
         names = self._names.iloc[nodes].reset_index(drop=True)
         return names if self._several_clusters else names[["node"]]
 
@@ -139,7 +137,7 @@ def _stays(log: Log, ignored: Bools) -> tuple[pd.DataFrame, pd.DataFrame]:
     hosts = expanded(lists.tolist())
     if not any(hosts):
         raise UnsupportedError("The log's node_list field has no list of nodes that can be read.")
-    codes, names = pd.factorize(pd.Series(list(itertools.chain.from_iterable(hosts)), dtype="str"))
+    codes, names = pd.factorize(pd.Series([*each for each in hosts], dtype="str"))
     sizes = np.array([*map(len, hosts), 0])
     counts, firsts = sizes[which], (sizes.cumsum() - sizes)[which]
     host = codes[np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())]
@@ -150,7 +148,7 @@ def _stays(log: Log, ignored: Bools) -> tuple[pd.DataFrame, pd.DataFrame]:
     return stays.assign(node=node, day=stays["end"] // DAY).reset_index(names="job"), named
 
 
-def _expectations(uses: pd.DataFrame) -> dict[str, "pd.Series[float]"]:
+def _expectations(uses: pd.DataFrame) -> dict[str, pd.Series[float]]:
     """From the other nodes: the user's rate, then the application's, then the application's on that day."""
     sums = pd.DataFrame({"failed": uses["failed"] * uses["weight"], "visits": uses["weight"]})
 

@@ -41,9 +41,10 @@ def audit_document(audit: Audit) -> Document:
         )
     summary: Sections = {"Since the period before": list(_changes(audit))} if audit.previous else {}
     overlap = "One job can be part of several findings, so their costs do not add up."
-    cards = list(map(_card, audit.findings))
-    summary["What is most worth acting on"] = [*cards, *[overlap] * (len(cards) > 1)] or ["Nothing stands out."]
-    title = ", ".join(filter(None, [f"jobrisk: failure audit{f' of {audit.site}' * bool(audit.site)}", audit.about]))
+    cards: list[Block] = [*map(_card, audit.findings)]
+    summary["What is most worth acting on"] = [*cards, overlap] if len(cards) > 1 else cards or ["Nothing stands out."]
+    of_site = f" of {audit.site}" if audit.site else ""
+    title = ", ".join(filter(None, [f"jobrisk: failure audit{of_site}", audit.about]))
     facts += [audit.missing["since_previous"]] if "since_previous" in audit.missing else []
     return Document(title, lead, facts, summary, _Details(audit).sections())
 
@@ -54,7 +55,7 @@ def _period(span: tuple[str, str]) -> str:
 
 
 def _card(finding: Finding) -> Card:
-    cost = finding.other_cost or f"up to {finding.core_hours:,.0f} core-hours" * bool(finding.core_hours >= 1)
+    cost = finding.other_cost or (f"up to {finding.core_hours:,.0f} core-hours" if finding.core_hours >= 1 else "")
     return Card(finding.title, cost, finding.evidence, finding.action, finding.who, finding.table)
 
 
@@ -85,9 +86,9 @@ class _Details:
         self._audit, totals = audit, audit.totals
         # Two totals for one thing confuse, so what was lost stands in for what failed.
         self._hidden = ["failed_core_hours", "core_hour_share", "timeouts"]
-        self._hidden += ["failed_gpu_hours"] * (not totals["gpu_hours"])
-        self._hidden += ["deliberate_core_hours"] * (not totals["deliberate"])
-        self._hidden += ["lost_core_hours", "lost_share"] * (not totals["core_hours"])
+        self._hidden += [] if totals["gpu_hours"] else ["failed_gpu_hours"]
+        self._hidden += [] if totals["deliberate"] else ["deliberate_core_hours"]
+        self._hidden += [] if totals["core_hours"] else ["lost_core_hours", "lost_share"]
 
     def _table(self, name: str, caption: str) -> Block:
         if name in self._audit.missing:
@@ -169,7 +170,7 @@ class _Details:
             "A visit is one user's jobs on one node in one day, so an array counts once. The expected rate is that of "
             "the same users and applications on other nodes. The chance allows for every node and span tested.",
             self._table("suspect_nodes", "Suspect nodes"),
-            *[f"To avoid them: --exclude={self._audit.exclude}"] * bool(self._audit.exclude),
+            *([f"To avoid them: --exclude={self._audit.exclude}"] if self._audit.exclude else []),
             self._table("nodes", "Every node, suspect or not"),
         ]
 

@@ -38,7 +38,7 @@ class Log:
     """Those with a label, with a column for each of COSTS. All three share one index, which counts from 0."""
 
     @classmethod
-    def of(cls, jobs: pd.DataFrame, policy: LabelPolicy, *, anonymize: bool) -> "Log":
+    def of(cls, jobs: pd.DataFrame, policy: LabelPolicy, *, anonymize: bool) -> Log:
         arrays = Encoder(policy, "fuzzy", Clusters()).jobs(jobs)
         hours, cpus, failed = np.nan_to_num(arrays.runtime) / HOUR, np.fmax(arrays.size("cpus"), 1), arrays.label == 1
         deliberate, core_hours, gpu_hours = np.zeros_like(failed), cpus * hours, arrays.size("gpus") * hours
@@ -58,7 +58,7 @@ class Log:
         )
         return cls(anonymized(jobs, arrays) if anonymize else jobs, every, every[~np.isnan(arrays.label)])
 
-    def only(self, chosen: Bools) -> "Log":
+    def only(self, chosen: Bools) -> Log:
         return (
             self if chosen.all() else replace(self, every=self.every[chosen], runs=self.runs[chosen[self.runs.index]])
         )
@@ -72,7 +72,7 @@ class Log:
         if missing := [name for name in fields if self.jobs[name].isna().all()]:
             raise UnsupportedError(f"The log has no {' or '.join(missing)} field.")
 
-    def described(self, runs: pd.DataFrame, group: str, codes: "Ints | pd.Index[int]") -> pd.DataFrame:
+    def described(self, runs: pd.DataFrame, group: str, codes: Ints | pd.Index[int]) -> pd.DataFrame:
         """The `user` and the `application` of some groups of these runs, in the order of their codes."""
         texts = runs.loc[runs[group].isin(codes), [group, "same_text"]].drop_duplicates()[group]
         alike = texts.groupby(texts)
@@ -89,13 +89,13 @@ def _described(
     texts = [glob(each) for each in (names, workdirs) if all(each)]
     texts = [f"{names[0]} and the like" if text == "*" else text for text in texts]
     request = [*([counted(cpus[0], "CPU")] if cpus[0] else []), *([f"limit {clock(limits[0])}"] if limits[0] else [])]
-    return users[0], " in ".join(texts) or "unnamed" + f" ({', '.join(request)})" * bool(request)
+    return users[0], " in ".join(texts) or "unnamed" + (f" ({', '.join(request)})" if request else "")
 
 
 def chance_of_so_many(count: Floats, trials: Floats, expected: Floats) -> Floats:
     """The binomial chance of at least `count`, which may be fractional. Trials of unequal odds would give less."""
     tail = betainc(np.maximum(count, 1e-9), np.maximum(trials - count, 0) + 1, np.clip(expected / trials, 1e-9, 1))
-    return np.where(count > expected, tail, 1.0)
+    return np.asarray(np.where(count > expected, tail, 1.0))
 
 
 def costliest(table: pd.DataFrame) -> pd.DataFrame:

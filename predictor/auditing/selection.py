@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TypeAlias, TypedDict
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from jobrisk.predictor.readers.times import read_moment
 
 CONTEXT_S = 14 * DAY
 """So much on either side is read too, for what shows only among other jobs: chains, resubmissions and bad nodes."""
-Names: TypeAlias = str | Sequence[str] | None
+type Names = str | Sequence[str] | None
 
 
 class Choices(TypedDict, total=False):
@@ -37,7 +37,7 @@ class Selection:
     names: dict[str, list[str]]
 
     @classmethod
-    def of(cls, choices: Choices, timezone: str | None) -> "Selection":
+    def of(cls, choices: Choices, timezone: str | None) -> Selection:
         since, until = (
             default if (given := choices.get(name)) is None else read_moment(given, timezone, name)
             for name, default in (("since", 0), ("until", NEVER))
@@ -57,7 +57,7 @@ class Selection:
             raise ArgumentError(f"{empty[0]} is given, but names none")
         return cls(since, until, names)
 
-    def ending_by(self, last_event: int) -> "Selection":
+    def ending_by(self, last_event: int) -> Selection:
         """A period with a beginning needs an end, so that the one before it can be as long."""
         if self.since > last_event:
             raise JobriskError(
@@ -66,7 +66,7 @@ class Selection:
         return replace(self, until=min(self.until, last_event + 1)) if self.since else self
 
     @property
-    def previous(self) -> "Selection":
+    def previous(self) -> Selection:
         return replace(self, since=2 * self.since - self.until, until=self.since)
 
     @property
@@ -87,5 +87,6 @@ class Selection:
         return chosen
 
     def __str__(self) -> str:
-        period = [f"from {iso(self.since)}"] * bool(self.since) + [f"until {iso(self.until)}"] * (self.until < NEVER)
+        period = [f"from {iso(self.since)}"] if self.since else []
+        period += [f"until {iso(self.until)}"] if self.until < NEVER else []
         return ", ".join([*(f"{column} {' or '.join(names)}" for column, names in self.names.items()), *period])

@@ -104,7 +104,7 @@ def _stalls(jobs: pd.DataFrame, gaps: list[Span], since: int, until: int) -> Ite
             usable = np.minimum(usual["cpus"] - load.at(moments)[:, 0], wanted.at(moments))
             idle = min(np.sum(usable * np.minimum(last - moments, STEP_S)) / HOUR, waiting["core_hours"].sum())
             counts = {"users_waiting": int(users.max()), "jobs_waiting": len(waiting), "idle_core_hours": idle}
-            yield _when(moments[0], min(moments[-1] + STEP_S, last)) | counts
+            yield _when(int(moments[0]), min(int(moments[-1]) + STEP_S, last)) | counts
 
 
 def _shortest(starts: Ints) -> float:

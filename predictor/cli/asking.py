@@ -14,6 +14,14 @@ import click
 from jobrisk.features.task_ranges import ranges_in
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.server.limits import require_few_rows
+lazy from jobrisk.predictor.api import Predictor
+lazy from jobrisk.predictor.output.tables import records
+lazy from jobrisk.predictor.readers.logs import read_jobs
+lazy from jobrisk.predictor.scripts.directives import read_script
+lazy from jobrisk.predictor.scripts.request import read_request
+lazy from jobrisk.predictor.server.client import ask
+lazy from jobrisk.predictor.slurm.commands import squeue
+lazy from jobrisk.predictor.slurm.records import listed
 
 _log = logging.getLogger(__name__)
 
@@ -47,13 +55,6 @@ def _names(wanted: str, job_id: str) -> bool:
 
 
 def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
-    from jobrisk.predictor.api import Predictor
-    from jobrisk.predictor.output.tables import records
-    from jobrisk.predictor.readers.logs import read_jobs
-    from jobrisk.predictor.scripts.request import read_request
-    from jobrisk.predictor.slurm.commands import squeue
-    from jobrisk.predictor.slurm.records import listed
-
     predictor, only = Predictor(folder), None
     manifest = predictor.manifest
     timezone = chosen.reading["timezone"] or manifest.timezone
@@ -63,7 +64,7 @@ def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
         given = (
             listed(squeue()) if chosen.slurm else predictor.running_jobs(str(predictor.moment(chosen.now, timezone)))
         )
-        only = list(map(chosen.wants, given["job_id"], given["user"], given["partition"]))
+        only = list(map(chosen.wants, given["job_id"], given["user"], given["partition"], strict=True))
     else:
         given = read_request(chosen.script, chosen.request)
     edited_at = int(chosen.script.stat().st_mtime) if chosen.script else None
@@ -75,9 +76,8 @@ def ask_store(folder: Path, chosen: ScoreOptions) -> dict[str, Any]:
             given, now=str(now), only=only, running=chosen.running, edited_at=edited_at, timezone=timezone
         )
         given = given.loc[scores.index]
-    about = given.filter(
-        ["array_id", "user", "name", "partition", *["workdir", "output", "error", "directives"] * bool(chosen.script)]
-    )
+    of_script = ["workdir", "output", "error", "directives"] if chosen.script else []
+    about = given.filter(["array_id", "user", "name", "partition", *of_script])
     ages = dict(zip(("model_age_s", "history_age_s"), predictor.ages(now), strict=True))
     return {"jobs": records(about), "scores": records(scores), "wait_level": manifest.settings.wait_level, **ages}
 
@@ -87,28 +87,20 @@ def ask_server(socket: Path, chosen: ScoreOptions) -> dict[str, Any]:
         raise click.UsageError("--now, and comparing a listed job, need --model, not --socket")
     route = "/running" if chosen.running else "/queue"
     if chosen.slurm or (chosen.running and chosen.file is None):
-        from jobrisk.predictor.slurm.commands import squeue
-
         whose, state = chosen.request.get("user", os.geteuid()), "RUNNING" if chosen.running else "PENDING"
-        rows = squeue(f"--states={state}", *[f"--user={whose}"] * (whose != 0)) if chosen.slurm else None
+        rows = squeue(f"--states={state}", *([f"--user={whose}"] if whose != 0 else [])) if chosen.slurm else None
         answer = put(socket, route, rows)
         pairs = zip(answer["jobs"], answer["scores"], strict=True)
         wanted = [chosen.wants(score["job_id"], job["user"], job["partition"]) for job, score in pairs]
         return answer | {name: list(compress(answer[name], wanted)) for name in ("jobs", "scores")}
     if chosen.file is not None:
         # The file is read here, as for a store, so that it may have any form and gets the same messages.
-        from jobrisk.predictor.output.tables import records
-        from jobrisk.predictor.readers.logs import read_jobs
-        from jobrisk.predictor.server.client import ask
-
         timezone = chosen.reading["timezone"] or ask(socket, "/health")["timezone"]
         given = read_jobs(chosen.file, history=False, **chosen.reading | {"timezone": timezone})
         require_few_rows(len(given))
         return put(socket, route, [list(given.columns), *(list(job.values()) for job in records(given))])
     body: dict[str, Any] = {"options": chosen.request, "cwd": str(Path.cwd())}
     if chosen.script:
-        from jobrisk.predictor.scripts.directives import read_script
-
         # Only directives leave this process. Of a command, it matters only that it is there.
         lines = [
             line if line.startswith(("#SBATCH", "#SLURM", "#PBS", "#BSUB", "#$")) else line.lstrip()[:1]
@@ -121,8 +113,6 @@ def ask_server(socket: Path, chosen: ScoreOptions) -> dict[str, Any]:
 
 
 def put(socket: Path, route: str, body: object) -> dict[str, Any]:
-    from jobrisk.predictor.server.client import ask
-
     answer = ask(socket, route, json.dumps(body, separators=(",", ":")).encode())
     for note in answer["notes"]:
         _log.warning(note)

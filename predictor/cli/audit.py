@@ -7,9 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+lazy import pandas as pd
 
 from jobrisk.predictor.cli import options
 from jobrisk.predictor.readers.options import Reading
+lazy from jobrisk.predictor.api import Predictor, audit_slurm, write_report
+lazy from jobrisk.predictor.auditing import summary
+lazy from jobrisk.predictor.auditing.findings import Finding
+lazy from jobrisk.predictor.auditing.report import audit_document
+lazy from jobrisk.predictor.output.document import show_document
+lazy from jobrisk.predictor.output.tables import write_csv
+lazy from jobrisk.predictor.output.terminal import progress
 
 
 @click.command()
@@ -38,30 +46,16 @@ def audit(
     """Show why jobs fail, what that costs, and what could be saved. With --since, also what has changed."""
     if [bool(logs), model is not None, slurm].count(True) != 1:
         raise click.UsageError("give one of LOG, --model DIR and --slurm")
-    import pandas as pd
-
-    from jobrisk.predictor.auditing.findings import Finding
-    from jobrisk.predictor.auditing.report import audit_document
-    from jobrisk.predictor.output.document import show_document
-    from jobrisk.predictor.output.tables import write_csv
-    from jobrisk.predictor.output.terminal import progress
-
     chosen = {name: given.pop(name) for name in ("since", "until", "compare_at", "anonymize")}
     chosen |= {name: options.names_in(each) for name in ("user", "account", "partition") if (each := given.pop(name))}
     with progress("Auditing") as track:
         if logs:
-            from jobrisk.predictor.auditing import summary
-
             result = summary.audit(logs, options.settings_from(given).policy, **chosen, **reading)
         else:
-            from jobrisk.predictor.api import Predictor, audit_slurm
-
             predictor, chosen["timezone"] = Predictor(model) if model else None, reading["timezone"]
             policy = options.settings_from(given, predictor.manifest.settings.policy if predictor else None).policy
             result = predictor.audit(policy, **chosen) if predictor else audit_slurm(policy, track=track, **chosen)
     if report:
-        from jobrisk.predictor.api import write_report
-
         write_report(result, report)
     if output_format == "json":
         click.echo(json.dumps(result.to_dict(), indent=1))

@@ -3,16 +3,14 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.output.wording import counted, for_terminal
-
-if TYPE_CHECKING:
-    from jobrisk.predictor.scripts.check import Checked
-    from jobrisk.predictor.scripts.directives import Finding
+lazy from jobrisk.predictor.output.hook import framed
+lazy from jobrisk.predictor.scripts.check import Checked, check_script
+lazy from jobrisk.predictor.scripts.directives import Finding
 
 HAS_AN_ERROR = 3
 MOST_SHOWN, MOST_IN_THE_HOOK = 50, 3
@@ -29,8 +27,6 @@ _SETTLED_BY_SBATCH = ("bad-directive", "bad-value", "line-ends", "log-folder")
 @click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
 def check(scripts: tuple[Path, ...], portable: bool, output_format: str) -> None:
     """Find mistakes in job scripts before they are submitted. Nothing in them is run."""
-    from jobrisk.predictor.scripts.check import check_script
-
     status, answers = 0, []
     for script in scripts:
         try:
@@ -54,22 +50,19 @@ def check(scripts: tuple[Path, ...], portable: bool, output_format: str) -> None
     sys.exit(status)
 
 
-def laid_out(script: Path, checked: "Checked", findings: "list[Finding]") -> str:
+def laid_out(script: Path, checked: Checked, findings: list[Finding]) -> str:
     lines = []
     for each in findings[:MOST_SHOWN]:
         source = checked.lines[each.line - 1].expandtabs(4)[:_LONGEST_LINE]
         lines += [f"{script}:{each.line}: {each.level}: {each.message} [{each.rule}]", f"{each.line:5} | {source}"]
         lines += [f"      = fix: {each.fix}", ""]
-    lines += [f"... and {len(findings) - MOST_SHOWN:,} more", ""] * (len(findings) > MOST_SHOWN)
+    lines += [f"... and {len(findings) - MOST_SHOWN:,} more", ""] if len(findings) > MOST_SHOWN else []
     return "".join(f"{for_terminal(line)}\n" for line in lines)
 
 
 @click.command("check-for-hook", hidden=True)
 def check_for_hook() -> None:
     """For cli_filter.lua: sbatch's options come as JSON on standard input, and the errors go out in its frame."""
-    from jobrisk.predictor.output.hook import framed
-    from jobrisk.predictor.scripts.check import check_script
-
     given = json.loads(sys.stdin.buffer.read().decode(errors="surrogateescape"), strict=False)
     script = next(iter(given.pop("argv", ())), None)
     # A pipe has been read already, and opening it again could hang.

@@ -6,6 +6,9 @@ import click
 
 from jobrisk.predictor.cli import options
 from jobrisk.predictor.readers.options import Reading
+lazy from jobrisk.predictor.output.tables import write_table
+lazy from jobrisk.predictor.output.terminal import progress
+lazy from jobrisk.predictor.readers.logs import read_history
 
 
 @click.command()
@@ -19,9 +22,5 @@ def convert(logs: tuple[str, ...], output: Path, reading: Reading) -> None:
     """
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise click.BadParameter("the name should end in .csv, .csv.gz or .parquet", param_hint="--output")
-    from jobrisk.predictor.output.tables import write_table
-    from jobrisk.predictor.output.terminal import progress
-    from jobrisk.predictor.readers.logs import read_history
-
     with progress("Converting"):
         write_table(read_history(logs, **reading), output)

@@ -2,8 +2,19 @@
 
 from contextlib import nullcontext
 from pathlib import Path
+lazy import tempfile
 
 import click
+
+lazy from jobrisk.features.schema import AT_SUBMISSION, as_of, iso, seconds
+lazy from jobrisk.predictor.cli.audit import audit
+lazy from jobrisk.predictor.cli.evaluate import evaluate
+lazy from jobrisk.predictor.cli.score import score
+lazy from jobrisk.predictor.cli.train import train
+lazy from jobrisk.predictor.cli.watch import watch
+lazy from jobrisk.predictor.output.tables import write_table
+lazy from jobrisk.predictor.synthetic.faults import with_doomed_run, with_site_faults
+lazy from jobrisk.predictor.synthetic.site import synthetic_site
 
 _QUEUE_SHOWN = 12
 
@@ -17,18 +28,6 @@ _QUEUE_SHOWN = 12
 @click.pass_context
 def demo(context: click.Context, jobs: int, seed: int, keep: Path | None) -> None:
     """Train, score, watch, evaluate and audit on a made-up cluster."""
-    import tempfile
-
-    from jobrisk.features.schema import AT_SUBMISSION, as_of, iso, seconds
-    from jobrisk.predictor.cli.audit import audit
-    from jobrisk.predictor.cli.evaluate import evaluate
-    from jobrisk.predictor.cli.score import score
-    from jobrisk.predictor.cli.train import train
-    from jobrisk.predictor.cli.watch import watch
-    from jobrisk.predictor.output.tables import write_table
-    from jobrisk.predictor.synthetic.faults import with_doomed_run, with_site_faults
-    from jobrisk.predictor.synthetic.site import synthetic_site
-
     if keep:
         try:
             keep.mkdir(parents=True)

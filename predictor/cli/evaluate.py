@@ -8,6 +8,12 @@ import click
 
 from jobrisk.predictor.cli import options
 from jobrisk.predictor.readers.options import Reading
+lazy from jobrisk.predictor.api import write_report
+lazy from jobrisk.predictor.evaluation import result as evaluation
+lazy from jobrisk.predictor.evaluation.report import evaluation_document
+lazy from jobrisk.predictor.output.document import show_document
+lazy from jobrisk.predictor.output.tables import write_table
+lazy from jobrisk.predictor.output.terminal import progress
 
 
 @click.command()
@@ -41,12 +47,6 @@ def evaluate(
     **settings: Any,
 ) -> None:
     """Replay a history, compare the model with simple rules, and recommend whether to warn."""
-    from jobrisk.predictor.evaluation import result as evaluation
-    from jobrisk.predictor.evaluation.report import evaluation_document
-    from jobrisk.predictor.output.document import show_document
-    from jobrisk.predictor.output.tables import write_table
-    from jobrisk.predictor.output.terminal import progress
-
     with progress("Evaluating") as track:
         result = evaluation.evaluate(
             logs,
@@ -63,8 +63,6 @@ def evaluate(
     if predictions:
         write_table(result.predictions, predictions)
     if report:
-        from jobrisk.predictor.api import write_report
-
         write_report(result, report)
     if output_format == "json":
         click.echo(json.dumps(result.to_dict(), indent=1))

@@ -1,20 +1,20 @@
 """Options that several commands share."""
 
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any
+lazy import tomllib
 
 import click
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.predictor.readers.options import DateOrder, InputFormat
+from jobrisk.predictor.readers.options import DATE_ORDERS, INPUT_FORMATS
+lazy from jobrisk.features.labels import LabelPolicy
+lazy from jobrisk.models.settings import Settings
 
-if TYPE_CHECKING:
-    from jobrisk.features.labels import LabelPolicy
-    from jobrisk.models.settings import Settings
-
-Command = TypeVar("Command", bound=Callable[..., None])
+type Command = Callable[..., None]
 _DAYS = click.FloatRange(0, min_open=True)
 
 logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True, is_eager=True)
@@ -34,13 +34,13 @@ _READING = [
     ),
     click.option(
         "--input-format",
-        type=click.Choice(get_args(InputFormat)),
+        type=click.Choice(INPUT_FORMATS),
         metavar="FORMAT",
-        help=f"One of {', '.join(get_args(InputFormat))}.  [default: by content]",
+        help=f"One of {', '.join(INPUT_FORMATS)}.  [default: by content]",
     ),
     click.option("--fields", metavar="A,B,...", help="The fields of an export without a header, as given to sacct -o."),
     click.option("--column", "columns", metavar="OURS=THEIRS", multiple=True, help="What a table calls a column."),
-    click.option("--date-order", type=click.Choice(get_args(DateOrder)), help="For dates such as 01/02/2026."),
+    click.option("--date-order", type=click.Choice(DATE_ORDERS), help="For dates such as 01/02/2026."),
 ]
 _SETTINGS = [
     click.option("--method", type=click.Choice(["dynamic", "coarse", "fine"]), help="[default: dynamic]"),
@@ -76,7 +76,7 @@ _LABELS = [
 ]
 
 
-def reading(command: Callable[..., None]) -> Callable[..., None]:
+def reading(command: Command) -> Command:
     """Adds the options for reading logs, and hands them to the command as one argument, `reading`."""
 
     @functools.wraps(command)
@@ -90,7 +90,7 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
     return _with_options(gathering, _READING)
 
 
-def model_or_socket(command: Callable[..., None]) -> Callable[..., None]:
+def model_or_socket(command: Command) -> Command:
     """The command gets just one of `model` and `socket`."""
 
     @functools.wraps(command)
@@ -119,14 +119,17 @@ def output_file(name: str, description: str) -> Callable[[Command], Command]:
     """Its folder is checked before the work begins, not after."""
 
     def check(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+        if path is None:
+            return None
         try:
-            if path and not path.parent.is_dir():
-                raise click.BadParameter(f"there is no folder {path.parent}")
-            logs = map(Path, context.params["logs"])
-            if path and path.exists() and any(log.exists() and path.samefile(log) for log in logs):
-                raise click.BadParameter(f"{path} is a log to be read")
+            # Unlike `is_dir`, this tells a folder that is missing from one that is closed to the caller.
+            os.stat(f"{path.parent}/")  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise click.BadParameter(f"there is no folder {path.parent}") from error
         except OSError as error:
-            raise click.BadParameter(f"{error.filename}: {error.strerror}") from error
+            raise click.BadParameter(f"{path.parent}: {error.strerror}") from error
+        if path.exists() and any(log.exists() and path.samefile(log) for log in map(Path, context.params["logs"])):
+            raise click.BadParameter(f"{path} is a log to be read")
         return path
 
     return click.option(name, metavar="FILE", type=Path, callback=check, help=description)
@@ -143,13 +146,8 @@ def _with_options(command: Command, options: list[Any]) -> Command:
     return command
 
 
-def settings_from(options: dict[str, Any], policy: "LabelPolicy | None" = None) -> "Settings":
+def settings_from(options: dict[str, Any], policy: LabelPolicy | None = None) -> Settings:
     """The label options change `policy`, or else the default one."""
-    import tomllib
-
-    from jobrisk.features.labels import LabelPolicy
-    from jobrisk.models.settings import Settings
-
     policy, given = policy or LabelPolicy(), {name: value for name, value in options.items() if value not in (None, ())}
     if path := given.pop("labels", None):
         try:

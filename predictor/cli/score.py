@@ -12,6 +12,8 @@ from jobrisk.predictor.cli.asking import ScoreOptions, ask_server, ask_store
 from jobrisk.predictor.cli.check import laid_out
 from jobrisk.predictor.output.scores import show
 from jobrisk.predictor.readers.options import Reading
+lazy from jobrisk.predictor.scripts.check import check_script
+lazy from jobrisk.predictor.scripts.directories import directory_problems
 
 TOO_RISKY = 3
 _SBATCH_NAMES = {"name": "job-name", "workdir": "chdir", "cluster": "clusters"}
@@ -55,8 +57,6 @@ def score(model: Path | None, socket: Path | None, fail_above: float | None, out
     errors = _show_errors(chosen.script, chosen, as_text=output_format == "table") if chosen.script else 0
     answer = ask_store(model, chosen) if model else ask_server(Path(str(socket)), chosen)
     if chosen.script:
-        from jobrisk.predictor.scripts.directories import directory_problems
-
         problems = directory_problems(answer["jobs"][0], own_job=answer["jobs"][0]["user"] == getpass.getuser())
         for each in answer["scores"]:
             each["advice"] = [problem.text for problem in problems] + each["advice"]
@@ -70,8 +70,6 @@ def score(model: Path | None, socket: Path | None, fail_above: float | None, out
 
 def _show_errors(script: Path, chosen: ScoreOptions, *, as_text: bool) -> int:
     """Returns how many there are. What another user's files and programs are cannot be told from here."""
-    from jobrisk.predictor.scripts.check import check_script
-
     portable = chosen.request.get("user", getpass.getuser()) != getpass.getuser()
     checked = check_script(script, portable=portable, options=chosen.request)
     click.echo(laid_out(script, checked, checked.errors), nl=False, err=not as_text)

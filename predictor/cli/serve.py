@@ -5,6 +5,8 @@ from pathlib import Path
 import click
 
 from jobrisk.predictor.cli import options
+lazy from jobrisk.predictor.server import listening
+lazy from jobrisk.predictor.slurm.hooks import write_hooks
 
 
 @click.command()
@@ -12,8 +14,6 @@ from jobrisk.predictor.cli import options
 @click.option("--socket", "path", metavar="PATH", required=True, type=Path, help="The Unix socket to make.")
 def serve(model: Path, path: Path) -> None:
     """Keep the model warm, for the submission hook and `score --socket`."""
-    from jobrisk.predictor.server import listening
-
     listening.serve(model, path)
 
 
@@ -21,7 +21,5 @@ def serve(model: Path, path: Path) -> None:
 @click.argument("folder", metavar="DIR", type=Path)
 def hooks(folder: Path) -> None:
     """Write the scheduler hooks, the node checker and example settings. Nothing is installed."""
-    from jobrisk.predictor.slurm.hooks import write_hooks
-
     for path in write_hooks(folder):
         click.echo(path)

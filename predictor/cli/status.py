@@ -3,16 +3,16 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+lazy from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from jobrisk.predictor.cli import options
 from jobrisk.predictor.output.terminal import print_columns
 from jobrisk.predictor.output.wording import counted, for_terminal, span
-
-if TYPE_CHECKING:
-    from jobrisk.predictor.evaluation.status import Accuracy, Status
+lazy from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
+lazy from jobrisk.predictor.api import Predictor
+lazy from jobrisk.predictor.evaluation.status import Accuracy, Status
 
 UNHEALTHY = 3
 _NOT_JUDGED = "no prediction has been judged yet. Each update scores its new jobs, which count once they have ended."
@@ -25,8 +25,6 @@ _QUIET = "quiet, because most of its last warnings were wrong. It speaks again w
 @click.option("--format", "output_format", type=click.Choice(["table", "json", "prometheus"]), default="table")
 def status(model: Path, now: str | None, output_format: str) -> None:
     """Tell whether a store is up to date and its model still works. Exits with 3 if not."""
-    from jobrisk.predictor.api import Predictor
-
     found = Predictor(model).status(now)
     if output_format == "json":
         click.echo(json.dumps(found.to_dict(), indent=1))
@@ -37,17 +35,15 @@ def status(model: Path, now: str | None, output_format: str) -> None:
     sys.exit(0 if found.healthy else UNHEALTHY)
 
 
-def _show(found: "Status") -> None:
-    from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
-
+def _show(found: Status) -> None:
     recent = found.recent
     lines = [("Status", "healthy" if found.healthy else "NOT HEALTHY"), *(("Problem", each) for each in found.problems)]
-    newest = f"; the newest record is {span(found.history_age_s)} old" * bool(found.jobs)
+    newest = f"; the newest record is {span(found.history_age_s)} old" if found.jobs else ""
     lines += [
         ("History", f"{counted(found.jobs, 'job')}{newest}"),
         ("Model", f"{found.model}; it is {span(found.model_age_s)} old"),
         ("Warns", found.warns),
-        *[("Hook", _QUIET)] * found.hook_is_quiet,
+        *([("Hook", _QUIET)] if found.hook_is_quiet else []),
     ]
     judged = f"{counted(recent.jobs, 'job')} of the last {len(found.weeks)} weeks, of which {recent.failures:,} failed"
     lines.append(("Judged", judged if recent.jobs else _NOT_JUDGED))
@@ -74,14 +70,12 @@ def _show(found: "Status") -> None:
         print_columns(columns, {"skill": "{:.2f}", "best rule": "{:.2f}"})
 
 
-def _right(accuracy: "Accuracy") -> str:
+def _right(accuracy: Accuracy) -> str:
     return f"{round((accuracy.precision or 0) * accuracy.warnings):,} of {counted(accuracy.warnings, 'warning')}"
 
 
-def _for_prometheus(found: "Status") -> str:
+def _for_prometheus(found: Status) -> str:
     """A figure that is undefined is left out, so that no alert rule takes it for 0."""
-    from prometheus_client import CollectorRegistry, Gauge, generate_latest
-
     recent, registry = found.recent, CollectorRegistry()
     for name, value, description in (
         ("healthy", found.healthy, "1 if nothing is wrong"),

@@ -1,7 +1,7 @@
 """`jobrisk train` and `jobrisk update`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -9,9 +9,9 @@ from jobrisk.predictor.cli import options
 from jobrisk.predictor.output.terminal import print_columns, progress
 from jobrisk.predictor.output.wording import MARGIN_NOTE
 from jobrisk.predictor.readers.options import Reading
-
-if TYPE_CHECKING:
-    from jobrisk.predictor.store.manifest import Manifest
+lazy from jobrisk.features.schema import iso
+lazy from jobrisk.predictor.api import Predictor
+lazy from jobrisk.predictor.store.manifest import Manifest
 
 _slurm = click.option("--slurm", is_flag=True, help="Ask this machine's sacct and squeue, in place of LOG.")
 
@@ -33,8 +33,6 @@ def train(
     """
     if bool(logs) == slurm or bool(since) != slurm:
         raise click.UsageError("give either LOG, or --slurm with --since DATE")
-    from jobrisk.predictor.api import Predictor
-
     with progress("Training") as track:
         chosen = options.settings_from(settings)
         if since:
@@ -59,8 +57,6 @@ def update(logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, r
     """
     if (logs and slurm) or (since and not slurm):
         raise click.UsageError("give either LOG, or --slurm; --since needs --slurm")
-    from jobrisk.predictor.api import Predictor
-
     predictor = Predictor(model)
     with progress("Updating") as track:
         if slurm:
@@ -70,11 +66,9 @@ def update(logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, r
     _show_store(predictor.manifest, refitted=refitted)
 
 
-def _show_store(manifest: "Manifest", *, refitted: bool) -> None:
-    from jobrisk.features.schema import iso
-
+def _show_store(manifest: Manifest, *, refitted: bool) -> None:
     window, (first, last) = manifest.windows[-1], manifest.span
-    click.echo(f"History: {manifest.jobs:,} jobs" + f", {iso(first)} to {iso(last)}" * bool(manifest.jobs))
+    click.echo(f"History: {manifest.jobs:,} jobs" + (f", {iso(first)} to {iso(last)}" if manifest.jobs else ""))
     click.echo(f"Labels:  {manifest.settings.policy}")
     status = "" if refitted else "; no refit is due"
     since = f", window from {iso(window.start)}" if window.start else ""
@@ -83,6 +77,6 @@ def _show_store(manifest: "Manifest", *, refitted: bool) -> None:
     click.echo(f"Times:   runtime by {window.runtime_winner}; wait: {window.wait_method}")
     if refitted and window.candidates:
         click.echo(f"\nLearnt from {window.outcomes:,} outcomes, {window.failures:,} of them failures.")
-        rows = [(str(each), each.jobs, f"{each.brier:.4f}", "winner" * each.won) for each in window.candidates]
+        rows = [(str(each), each.jobs, f"{each.brier:.4f}", "winner" if each.won else "") for each in window.candidates]
         print_columns(dict(zip(("candidate", "jobs", "score", ""), map(list, zip(*rows, strict=True)), strict=True)))
         click.echo(MARGIN_NOTE)

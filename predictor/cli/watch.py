@@ -4,7 +4,6 @@ import json
 import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,11 +11,15 @@ from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.cli import options
 from jobrisk.predictor.output.wording import counted, for_terminal
 from jobrisk.predictor.readers.options import Reading
-
-if TYPE_CHECKING:
-    from jobrisk.predictor.alerts.alert import Alert
-    from jobrisk.predictor.alerts.ledger import Ledger
-    from jobrisk.predictor.alerts.mail import Mailer
+lazy from jobrisk.predictor.alerts import ledger
+lazy from jobrisk.predictor.alerts.alert import Alert, AlertRules
+lazy from jobrisk.predictor.alerts.ledger import Ledger
+lazy from jobrisk.predictor.alerts.mail import Mailer, NotSentError
+lazy from jobrisk.predictor.api import Predictor
+lazy from jobrisk.predictor.readers.logs import read_jobs
+lazy from jobrisk.predictor.slurm.commands import squeue
+lazy from jobrisk.predictor.slurm.records import listed
+lazy from jobrisk.predictor.store.folder import Store
 
 _log = logging.getLogger(__name__)
 
@@ -66,15 +69,6 @@ def watch(
     """Print new alerts on running jobs that are likely to fail. It is meant for cron, and never changes a job."""
     if (file is not None) == slurm:
         raise click.UsageError("give either --slurm, or FILE with a listing of the jobs that are running")
-    from jobrisk.predictor.alerts import ledger
-    from jobrisk.predictor.alerts.alert import AlertRules
-    from jobrisk.predictor.alerts.mail import Mailer
-    from jobrisk.predictor.api import Predictor
-    from jobrisk.predictor.readers.logs import read_jobs
-    from jobrisk.predictor.slurm.commands import squeue
-    from jobrisk.predictor.slurm.records import listed
-    from jobrisk.predictor.store.folder import Store
-
     # From cron, any output is a mail to the administrator.
     logging.getLogger("jobrisk").setLevel(logging.WARNING)
     predictor, mailer = Predictor(model), Mailer.of(sendmail, mail_domain, mail_from) if mail else None
@@ -99,9 +93,7 @@ def watch(
         raise JobriskError(f"{counted(unsent, 'mail')} could not be sent")
 
 
-def _mailed(alert: "Alert", mailer: "Mailer", told: "Ledger", now: int, most_a_day: int) -> bool:
-    from jobrisk.predictor.alerts.mail import NotSentError
-
+def _mailed(alert: Alert, mailer: Mailer, told: Ledger, now: int, most_a_day: int) -> bool:
     if not told.claim_mail(alert, now, most_a_day):
         return False
     if not (address := mailer.address(alert.user)):
@@ -114,9 +106,9 @@ def _mailed(alert: "Alert", mailer: "Mailer", told: "Ledger", now: int, most_a_d
     return True
 
 
-def _show(alert: "Alert", mailed: bool, output_format: str) -> None:
+def _show(alert: Alert, mailed: bool, output_format: str) -> None:
     if output_format == "json":
         click.echo(json.dumps(asdict(alert) | {"mailed": mailed}))
     else:
-        heading = f"{for_terminal(alert.user)}'s {alert.headline}{' (mailed)' * mailed}"
+        heading = f"{for_terminal(alert.user)}'s {alert.headline}{(' (mailed)' if mailed else '')}"
         click.echo("\n  ".join([heading, *alert.lines()]))

@@ -7,6 +7,10 @@ from pathlib import Path
 import click
 
 from jobrisk.predictor.cli import options
+lazy from jobrisk.predictor.api import Predictor
+lazy from jobrisk.predictor.cli.asking import put
+lazy from jobrisk.predictor.diagnosis.answer import Diagnosis
+lazy from jobrisk.predictor.diagnosis.output_file import with_output
 
 
 @click.command()
@@ -18,16 +22,9 @@ from jobrisk.predictor.cli import options
 @click.option("--format", "output_format", type=click.Choice(["table", "json"]), default="table")
 def why(job_id: str, model: Path | None, socket: Path | None, output: Path | None, output_format: str) -> None:
     """Tell why a job ended as it did, and what to change."""
-    from jobrisk.predictor.diagnosis.answer import Diagnosis
-    from jobrisk.predictor.diagnosis.output_file import with_output
-
     if model:
-        from jobrisk.predictor.api import Predictor
-
         diagnosis = Predictor(model).why(job_id, read_output=False)
     else:
-        from jobrisk.predictor.cli.asking import put
-
         diagnosis = Diagnosis(**put(Path(str(socket)), "/why", {"job_id": job_id})["diagnosis"])
     diagnosis = with_output(diagnosis, output)
     click.echo(json.dumps(asdict(diagnosis), indent=1) if output_format == "json" else diagnosis.screen())

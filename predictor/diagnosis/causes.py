@@ -196,7 +196,7 @@ class Inquiry:
             and len(bad := set(_hosts([self._job["node_list"], *failed["node_list"]]))) in range(1, _MOST_NODES_NAMED)
         ):
             apart = not bad & set(_hosts(completed["node_list"].tolist()))
-            yield f"the tasks that failed ran on {folded(bad)}" + ", where none completed" * apart
+            yield f"the tasks that failed ran on {folded(bad)}" + (", where none completed" if apart else "")
 
     def _against_the_last_success(self) -> Iterator[str]:
         every, job = self._log.every.loc[self._own.index], self._job

@@ -100,7 +100,7 @@ def _candidates(diagnosis: Diagnosis) -> Iterator[Path]:
         try:
             with os.scandir(folder) as entries:
                 names = sorted(entry.name for entry in islice(entries, _MOST_NAMES) if own.search(entry.name))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue
         yield from (folder / name for name in names[:_MOST_FILES])
 

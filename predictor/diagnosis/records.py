@@ -37,14 +37,14 @@ def attempts_of(job_id: str, user: str | None, history: History, manifest: Manif
     ) and _has_slurm(manifest):
         found = merge_records(found, _from_slurm(job_id, user, manifest))
     if found.empty:
-        raise JobriskError(f"no job {job_id}{' of yours' * bool(user)} is on record")
+        raise JobriskError(f"no job {job_id}{' of yours' if user else ''} is on record")
     newest = in_order(found).iloc[-1]
     # Ids wrap, so an old job may have the same one.
     same = (found["user"] == newest["user"]) & (found["submit"] > newest["submit"] - pd.Timedelta(days=DAYS_BEFORE))
     return in_order(found[same]).reset_index(drop=True)
 
 
-def _is_named(jobs: pd.DataFrame, job_id: str) -> "pd.Series[bool]":
+def _is_named(jobs: pd.DataFrame, job_id: str) -> pd.Series[bool]:
     ids, (array, _, task) = job_ids(jobs), job_id.partition("_")
     named = (ids == job_id) | (jobs["array_id"] == job_id) | ids.str.startswith(f"{job_id}+")
     if task.isdecimal() and not named.any():

@@ -44,14 +44,14 @@ class Outcomes:
     days: float
 
     @classmethod
-    def of(cls, history: JobArrays, rows: Ints, as_of: Ints) -> "Outcomes":
+    def of(cls, history: JobArrays, rows: Ints, as_of: Ints) -> Outcomes:
         user, jobs = combined(history.group("user"), history.group("cluster")), history[rows]
         core_hours = np.nan_to_num(np.fmax(jobs.size("cpus"), 1) * jobs.runtime / HOUR)
         days = max(np.ptp(as_of) / DAY, 1) if len(rows) else 1
         submission = submissions(user, history.submit)[rows]
         return cls(submission, user_days(user[rows], jobs.submit), jobs.label == 1, core_hours, days)
 
-    def __getitem__(self, some: Bools) -> "Outcomes":
+    def __getitem__(self, some: Bools) -> Outcomes:
         return Outcomes(self.submission[some], self.block[some], self.failed[some], self.core_hours[some], self.days)
 
     def warnings(self, risky: Bools) -> tuple[int, Share]:

@@ -32,10 +32,10 @@ class Replay:
     window: Ints
     """For each job, its place in `records`."""
     records: list[FitRecord]
-    reliance: "pd.Series[float]"
+    reliance: pd.Series[float]
     """How far each topic moved the risks, in all."""
 
-    def __getitem__(self, which: slice) -> "Replay":
+    def __getitem__(self, which: slice) -> Replay:
         some = {name: getattr(self, name)[which] for name in ("rows", "as_of", "predicted", "window")}
         return replace(self, **some)
 

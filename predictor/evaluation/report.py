@@ -37,6 +37,7 @@ _MEANINGS = {
     "caught_at_80_precision": "The share of failures that the best threshold catches, in hindsight",
 }
 _TOO_FEW = f"A share of under {FEWEST_TO_SHOW} cases is left out."
+_TOO_LITTLE = "Smoothed rates served where there was too little history to fit a model."
 _LIKELY = "A likely range is a 95% interval, which allows for one user's jobs of one day sharing one fate."
 _DELIBERATE = (
     "A job that is run to its limit on purpose gets no warning, and no saving is claimed for it. The last column has "
@@ -50,18 +51,20 @@ def evaluation_document(result: Evaluation) -> Document:
     facts = [
         f"This replays {counted(result.judged, 'job')} submitted from {result.test_from[:10]}, of which "
         f"{result.failures:,} failed. Each was scored {when.replace('submit', 'submission')}, from only what had "
-        "happened before." + " A job that began and ended between two looks is not counted." * running
+        "happened before." + (" A job that began and ended between two looks is not counted." if running else "")
     ]
-    lead, summary, noun = result.verdict, Sections(), "alerts" if running else "warnings"
+    summary: Sections = {}
+    lead, noun = result.verdict, "alerts" if running else "warnings"
     if decision:
         lead = f"{_DECISIONS[decision.warn].format(noun)} {decision.why}"
         if decision.warnings >= FEWEST_TO_SHOW:
             summary[f"What the {noun} gain and cost"] = list(_gains(decision, noun))
-    if words := [*[result.verdict] * bool(decision), *_other_targets(result)]:
+    if words := [*([result.verdict] if decision else []), *_other_targets(result)]:
         summary["How good the predictions are"] = list(words)
     details = _running(result) if running else _pending(result)
     details["What was counted"] = [f"Method: {result.settings.method}", f"Labels: {result.settings.policy}", _LIKELY]
-    return Document(f"jobrisk: evaluation{f' of {result.site}' * bool(result.site)}", lead, facts, summary, details)
+    title = f"jobrisk: evaluation of {result.site}" if result.site else "jobrisk: evaluation"
+    return Document(title, lead, facts, summary, details)
 
 
 def _gains(decision: Recommendation, noun: str) -> Iterator[Block]:
@@ -181,7 +184,7 @@ def _thresholds(alarms: pd.DataFrame, noun: str) -> Table:
     enough = alarms[noun] >= FEWEST_TO_SHOW
     table = alarms.drop(columns=[noun, "right_low_share", "right_high_share"])
     table["right_share"] = table["right_share"].where(enough)
-    ranges = list(map(_range, alarms["right_low_share"].where(enough), alarms["right_high_share"]))
+    ranges = list(map(_range, alarms["right_low_share"].where(enough), alarms["right_high_share"], strict=True))
     table.insert(0, noun, alarms[noun])
     table.insert(3, "likely range", pd.Series(ranges, table.index, "str"))
     return Table(table.reset_index())
@@ -240,7 +243,11 @@ def _windows(result: Evaluation) -> list[Block]:
     table = result.by_window.replace({"window_from": {iso(0): "the beginning"}})
     scores = [
         {"window_from": iso(window.start), "days": f"{days:g}" if days else "all"}
-        | {each.algorithm: f"{each.brier:.4f}{'*' * each.won}" for each in window.candidates if each.train_days == days}
+        | {
+            each.algorithm: f"{each.brier:.4f}{'*' if each.won else ''}"
+            for each in window.candidates
+            if each.train_days == days
+        }
         for window in reversed(result.windows)
         for days in dict.fromkeys(each.train_days for each in window.candidates)
     ]
@@ -249,6 +256,5 @@ def _windows(result: Evaluation) -> list[Block]:
         "Skill here is against the whole test period's failure rate.",
         Table(table[::-1], "The windows, newest first"),
         *([Table(pd.DataFrame(scores), "Each window's model selection"), MARGIN_NOTE] if scores else ()),
-        *["Smoothed rates served where there was too little history to fit a model."]
-        * (not all(window.candidates for window in result.windows)),
+        *([] if all(window.candidates for window in result.windows) else [_TOO_LITTLE]),
     ]

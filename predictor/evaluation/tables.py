@@ -53,7 +53,7 @@ class LabelledJobs:
         """Each simple rule's risks and alarm thresholds. They see the same past as the model."""
         jobs, outcomes, halfway = self._timeline.jobs, self._timeline.outcomes(), np.full(len(self._rows), 0.5)
         known = jobs.end[outcomes].searchsorted([record.start for record in self._records])
-        skipped = max(known[0] - _THRESHOLD_JOBS, 0)
+        skipped = max(int(known[0]) - _THRESHOLD_JOBS, 0)
         outcomes = outcomes[skipped : known[-1]]
         rows, as_of = np.append(outcomes, self._rows), np.append(jobs.submit[outcomes], self._as_of)
         both = FOR_RULES.of_rows(self._timeline, rows, as_of, runner.each)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from jobrisk.predictor.explain.limits import LIKELY_TO_FAIL, Allowed, needs_more
 from jobrisk.predictor.output.directives import DIRECTIVES, Directives
 from jobrisk.predictor.output.wording import clock, memory
 
-_Advised: TypeAlias = Iterator[tuple[int, str]]
+type _Advised = Iterator[tuple[int, str]]
 _FEWEST_TASKS = 3
 _USUALLY = 0.75
 _EXIT_CODES = {
@@ -59,7 +58,7 @@ def advice(case: Case) -> list[list[str]]:
     return [[sentence for _, sentence in sorted(each, key=lambda pair: pair[0])] for each in found]
 
 
-def _each(jobs: Bools, *figures: Floats | Ints) -> "zip[tuple[int, ...]]":
+def _each(jobs: Bools, *figures: Floats | Ints) -> zip[tuple[int, ...]]:
     return zip(np.flatnonzero(jobs).tolist(), *(each[jobs].astype(np.int64).tolist() for each in figures), strict=True)
 
 

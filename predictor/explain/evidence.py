@@ -33,7 +33,7 @@ class Evidence:
 
     def marked(self, mark: str) -> Bools:
         """Which of the like jobs have a mark."""
-        return self.own.marks[mark][self.like]
+        return np.asarray(self.own.marks[mark][self.like])
 
     def newest(self, marked: Bools) -> Ints:
         """The row of the newest marked like job, or -1."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobrisk.features.arrays import Bools, Floats
+from jobrisk.features.arrays import Bools, Floats, Ints
 from jobrisk.features.registry import HISTORY, MEMORY, FeatureFrame, FeatureSet
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.target import Predictions
@@ -35,7 +35,7 @@ class Allowed:
     """Whether the time limit is Slurm's own word, and not just the longest that a job has had."""
 
     @classmethod
-    def by_history(cls, frame: FeatureFrame) -> "Allowed":
+    def by_history(cls, frame: FeatureFrame) -> Allowed:
         def largest(name: str) -> Floats:
             own, site = (frame.amount(f"{group}.largest_{name}") for group in ("partition", "site"))
             return np.where(np.isnan(own), site, own)
@@ -100,7 +100,7 @@ def _raised_memory(frame: FeatureFrame, predicted: Predictions, allowed: Allowed
     wanted = _rounded_up(wanted, _USUAL_SIZES_MB, 16_384)
     # A history in which nobody has asked for more does not show that the nodes have no more.
     raised = np.where(allowed.node_mem_mb >= WORTH_A_RAISE * asked, np.minimum(wanted, allowed.node_mem_mb), wanted)
-    return np.where(short, raised * nodes, np.nan)
+    return np.asarray(np.where(short, raised * nodes, np.nan))
 
 
 def _lowered_memory(frame: FeatureFrame, peaks: FeatureFrame, predicted: Predictions) -> Floats:
@@ -133,6 +133,6 @@ def _rounded_down(seconds: Floats) -> Floats:
     return np.asarray(seconds * 1.00001 // step * step)
 
 
-def _rounded_up(amounts: Floats, usual: Floats, step: int) -> Floats:
+def _rounded_up(amounts: Floats, usual: Ints, step: int) -> Floats:
     place = np.minimum(np.searchsorted(usual, amounts), len(usual) - 1)
     return np.where(amounts <= usual[-1], usual[place], np.ceil(amounts / step) * step)

@@ -51,7 +51,7 @@ def reasons(evidence: Evidence, risk: Floats, model: Any, frame: FeatureFrame) -
         for name, topic in topics.items():
             if len(jobs := np.flatnonzero(influences[name] >= LEAST_INFLUENCE)):
                 for job, influence, sentence in zip(jobs, influences[name][jobs], topic.sentences(jobs), strict=True):
-                    found[job] += [(-influence, sentence)] * bool(sentence)
+                    found[job] += [(-influence, sentence)] if sentence else []
     return [_most_telling(each) if each else [] for each in found]
 
 
@@ -105,10 +105,11 @@ class _Failures(_Topic):
                 latest, since = self._ending(job, failed[0]), int(self._succeeded_since[job])
                 when = latest if len(failed) == 1 else f"{'most recently' if since else 'the latest'} {latest}"
                 many = f"{len(failed)} of your last {count} jobs{words} failed, {when}"
-                mended = f"; but the latest {since} succeeded" if since > 1 else "; but the latest succeeded" * since
-                mended += "; none succeeded" * (
-                    len(failed) < count and not self._evidence.own.marks["succeeded"][own].any()
-                )
+                mended = ""
+                if since:
+                    mended = f"; but the latest {since} succeeded" if since > 1 else "; but the latest succeeded"
+                elif len(failed) < count and not self._evidence.own.marks["succeeded"][own].any():
+                    mended = "; none succeeded"
                 found.append(many + mended if count > 1 else f"your last job{words} failed {latest}")
         return found
 
@@ -126,7 +127,7 @@ def _family(names: list[Any], paths: list[Any]) -> str:
     both = ("named", names), ("in", paths)
     parts = [f"{word} {glob(texts)}" for word, texts in both if all(texts) and NOT_GIVEN not in texts]
     parts = [part for part in parts if not part.endswith((" *", " /*"))]
-    return " like this one" + f" ({' '.join(parts)})" * bool(parts)
+    return " like this one" + (f" ({' '.join(parts)})" if parts else "")
 
 
 class _Limit(_Topic):

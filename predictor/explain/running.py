@@ -32,7 +32,7 @@ def running_reasons(evidence: Evidence, predicted: Predictions) -> list[list[str
     late = (elapsed >= _LATE_SHARE * limit) & (predicted["p_timeout"] >= LOW_RISK)
     fates, found = _fates_of_survivors(evidence), [list[str]() for _ in elapsed]
     for job in np.flatnonzero(predicted["p_fail"] >= LOW_RISK).tolist():
-        facts = [_CHECKPOINTING] if predicted["checkpointing"][job] else [fates[job]] * bool(fates[job])
+        facts = [_CHECKPOINTING] if predicted["checkpointing"][job] else [fates[job]] if fates[job] else []
         if overdue[job]:
             facts.append(
                 f"your last {completed[job].sum()} jobs like it to complete took {clock(longest[job])} at most"

@@ -22,7 +22,7 @@ class Directives:
     def memory(self, megabytes: int, nodes: int, cpus: int) -> str:
         """`megabytes` are the whole job's."""
         each = math.ceil(megabytes / {"node": nodes, "cpu": cpus, "job": 1}[self.memory_for])
-        in_all = " for the whole job" * (self.memory_for == "job" and nodes > 1)
+        in_all = " for the whole job" if self.memory_for == "job" and nodes > 1 else ""
         return f"{self.memory_option} to {self.unit(memory(each))}{in_all}"
 
 

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -93,7 +93,7 @@ class Table:
     def has_remainder(self) -> bool:
         return _ALL_ROWS in self.frame.attrs
 
-    def cut(self, most: int) -> "Table":
+    def cut(self, most: int) -> Table:
         return replace(self, frame=with_remainder(self.frame, most))
 
     def columns(self) -> list[Column]:
@@ -101,7 +101,7 @@ class Table:
         return [_column(str(name), values) for name, values in self.frame.items()]
 
 
-def _column(name: str, column: "pd.Series[float]") -> Column:
+def _column(name: str, column: pd.Series[float]) -> Column:
     values = plain_values(column)
     if column.dtype.kind not in "iuf":
         texts = ("-" if value is None else str(value) for value in values)
@@ -141,8 +141,8 @@ class Card:
     """The name of the table that has the evidence."""
 
 
-Block: TypeAlias = str | Table | Chart | Card
-Sections: TypeAlias = dict[str, list[Block]]
+type Block = str | Table | Chart | Card
+type Sections = dict[str, list[Block]]
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ def show_document(document: Document) -> None:
                 columns = block.cut(block.most_as_text).columns()
                 print_aligned([(title, texts, numbers is not None) for title, texts, numbers in columns])
             elif isinstance(block, Card):
-                click.echo(for_terminal(f"* {block.title}{f' ({block.cost})' * bool(block.cost)}"))
+                click.echo(for_terminal(f"* {block.title} ({block.cost})" if block.cost else f"* {block.title}"))
                 _paragraphs(block.evidence, *(f"Who: {each}" for each in block.who), f"Do: {block.action}", indent="  ")
             elif isinstance(block, str):
                 _paragraphs(block)

@@ -36,9 +36,7 @@ def write_html(document: Document, path: Path) -> None:
     """The file is private to its owner."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"svg": svg, "visible": for_terminal, "kind": lambda block: type(block).__name__}
-    template, script = (
-        resources.files(__package__).joinpath(name).read_text(encoding="utf-8") for name in ("page.html", "page.js")
-    )
+    template, script = (resources.files().joinpath(name).read_text() for name in ("page.html", "page.js"))
     page = environment.from_string(template).render(
         document=document,
         script=script,

@@ -1,7 +1,6 @@
 """Calendar periods, of a length that gives a readable chart, and how a table of them is shown."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from jobrisk.predictor.output.document import Chart, Table
 
 _DAYS = {"D": 1, "W": 7, "M": 30, "Q": 91, "Y": 365}
 _WHOLE_SHARE = 0.8
-Span: TypeAlias = tuple[int, int]
+type Span = tuple[int, int]
 
 
 def periods(times: Ints, covered: Span, most: int, gaps: Sequence[Span] = ()) -> tuple[Ints, pd.DataFrame]:
@@ -38,5 +37,5 @@ def period_chart(table: pd.DataFrame, title: str, y_label: str, lines: dict[str,
     whole = table.loc[table["whole"].idxmax() : table["whole"][::-1].idxmax()]
     dates = list(np.array(whole["from"].tolist(), dtype="datetime64[D]"))
     points = {name: (dates, whole[column].where(whole["whole"]).tolist()) for name, column in lines.items()}
-    chart = Chart(title, "first day of the period", y_label, dict(points), "y" * (y_label == "share"))
-    return [chart] * (len(table[table["whole"]].dropna(subset=list(lines.values()))) > 1)
+    chart = Chart(title, "first day of the period", y_label, dict(points), "y" if y_label == "share" else "")
+    return [chart] if len(table[table["whole"]].dropna(subset=list(lines.values()))) > 1 else []

@@ -9,7 +9,7 @@ from jobrisk.features.encoding import JobArrays
 def anonymized(jobs: pd.DataFrame, arrays: JobArrays) -> pd.DataFrame:
     """Numbered by first appearance, so they hold nothing of the text. One cluster's names and paths stay alike."""
 
-    def numbered(prefix: str, values: "Hashes | pd.Series[str]") -> "pd.Series[str]":
+    def numbered(prefix: str, values: Hashes | pd.Series[str]) -> pd.Series[str]:
         return prefix + pd.Series(pd.factorize(values)[0] + 1, jobs.index, "int64[pyarrow]").astype("str")
 
     made_up = {

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
@@ -42,7 +42,7 @@ COLUMNS: dict[str, Any] = {
 """The columns of a score, in order, with their types in a data frame. Those without one are times."""
 TIMES = {name for name, dtype in COLUMNS.items() if dtype is None}
 WHOLE_NUMBERS = {name for name, dtype in COLUMNS.items() if dtype == "Int64"}
-_Job: TypeAlias = dict[str, Any]
+type _Job = dict[str, Any]
 
 
 def show(answer: dict[str, Any], output_format: str, *, compared: bool) -> None:
@@ -81,7 +81,9 @@ def _show_table(jobs: list[_Job], *, running: bool) -> None:
     lines = sorted(_arrays_on_one_line(jobs), key=lambda job: (-(job["core_hours_at_risk"] or 0), -job["p_fail"]))
     columns = _columns(lines, "job_id", "p_fail")
     columns["core-h at risk"] = [job["core_hours_at_risk"] for job in lines]
-    columns |= _columns(lines, *["tasks"] * any(job["tasks"] > 1 for job in lines), "user", "name", "partition")
+    if any(job["tasks"] > 1 for job in lines):
+        columns |= _columns(lines, "tasks")
+    columns |= _columns(lines, "user", "name", "partition")
     columns |= _running_times(lines) if running else _times(lines)
     columns |= {"why": [next(iter(job["reasons"]), "") for job in lines]}
     print_columns(columns, {"core-h at risk": "{:,.1f}"})
@@ -168,7 +170,8 @@ def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> str
 
 def _risk(score: Mapping[str, Any], by_history: str) -> str:
     if score.get("script_errors"):
-        return f"high, because of the error{'s' * (score['script_errors'] > 1)} above, which history cannot see"
+        errors = "errors" if score["script_errors"] > 1 else "error"
+        return f"high, because of the {errors} above, which history cannot see"
     return f"unknown since the edit; before it, {by_history}" if score["edited"] else by_history
 
 

@@ -16,14 +16,14 @@ from jobrisk.predictor.output.wording import for_spreadsheet
 
 
 def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
-    def texts(column: "pd.Series[Any]") -> "pd.Series[str]":
+    def texts(column: pd.Series[Any]) -> pd.Series[str]:
         spaced = pa.array(column.to_numpy("datetime64[s]")).cast(pa.large_string())
         return pd.Series(spaced, table.index, "str").str.replace(" ", "T") + "Z"
 
     return table.assign(**{str(name): texts(column) for name, column in table.select_dtypes("datetimetz").items()})
 
 
-def plain_values(column: "pd.Series[Any]") -> list[Any]:
+def plain_values(column: pd.Series[Any]) -> list[Any]:
     """With None for what is unknown."""
     return column.to_numpy(dtype=object, na_value=None).tolist()  # type: ignore[call-overload, no-any-return]
 

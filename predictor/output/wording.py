@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
-from typing import TYPE_CHECKING
+from itertools import takewhile
+
+lazy import pandas as pd
 
 MARGIN_NOTE = "Brier scores on held-out jobs: lower is better. The first wins unless another is clearly ahead."
 _SHAPES = {float: "{:,.3f}", int: "{:,}"}
@@ -80,13 +81,15 @@ def glob(texts: Sequence[str]) -> str:
     """A short pattern that matches them all: `relax_*`."""
     if len(set(texts)) == 1 and len(texts[0]) <= _LONGEST_TEXT:
         return texts[0]
-    head = commonprefix(list(texts)).rstrip("0123456789")[:_LONGEST_TEXT]
-    tail = commonprefix([text[len(head) :][::-1] for text in texts]).rstrip("0123456789")[: _LONGEST_TEXT // 4]
+    head = _shared_start(texts).rstrip("0123456789")[:_LONGEST_TEXT]
+    tail = _shared_start([text[len(head) :][::-1] for text in texts]).rstrip("0123456789")[: _LONGEST_TEXT // 4]
     return f"{head}*{tail[::-1]}"
 
 
-if TYPE_CHECKING:
-    import pandas as pd
+def _shared_start(texts: Sequence[str]) -> str:
+    pairs = zip(min(texts), max(texts), strict=False)
+    return "".join(letter for letter, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
 
 _FORMULA = r"'*[=+\-@\t\r]"
 
@@ -96,7 +99,7 @@ def for_terminal(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def for_spreadsheet(cells: "pd.Series[str]") -> "pd.Series[str]":
+def for_spreadsheet(cells: pd.Series[str]) -> pd.Series[str]:
     """An apostrophe before each cell that would run as a formula, or that looks already escaped."""
     return cells.str.replace(f"^({_FORMULA})", r"'\1", regex=True)
 
@@ -105,6 +108,6 @@ def cell_for_spreadsheet(cell: str) -> str:
     return f"'{cell}" if re.match(_FORMULA, cell) else cell
 
 
-def from_spreadsheet(cells: "pd.Series[str]") -> "pd.Series[str]":
+def from_spreadsheet(cells: pd.Series[str]) -> pd.Series[str]:
     """The inverse of `for_spreadsheet`."""
     return cells.str.replace(f"^'({_FORMULA})", r"\1", regex=True) if cells.str.startswith("'").any() else cells

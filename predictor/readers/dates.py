@@ -69,7 +69,7 @@ def date_s(text: str, order: DateOrder | None) -> int | None:
             return None
         century = 0 if len(year) == 4 else 1900 if int(year) >= 80 else 2000
         return (date(century + int(year), int(month), int(day)) - date(1970, 1, 1)).days * DAY
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return None
 
 

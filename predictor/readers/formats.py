@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import get_args
 
 from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.predictor.readers import swf
 from jobrisk.predictor.readers.grid_engine import accounting as grid_engine
 from jobrisk.predictor.readers.grid_engine import qacct
 from jobrisk.predictor.readers.lsf import accounting as lsf
-from jobrisk.predictor.readers.options import DateOrder, InputFormat, Reading
+from jobrisk.predictor.readers.options import DATE_ORDERS, INPUT_FORMATS, InputFormat, Reading
 from jobrisk.predictor.readers.pbs import accounting as pbs_accounting
 from jobrisk.predictor.readers.pbs import qstat as qstat_json
 from jobrisk.predictor.readers.raw import RawLog
@@ -38,7 +37,7 @@ _LINES_TRIED = 5
 def check(reading: Reading) -> None:
     if unknown := reading.keys() - Reading.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    for name, choices in (("input_format", get_args(InputFormat)), ("date_order", get_args(DateOrder))):
+    for name, choices in (("input_format", INPUT_FORMATS), ("date_order", DATE_ORDERS)):
         if reading.get(name) not in (None, *choices):
             raise ArgumentError(f"{name} should be one of {', '.join(choices)}, found {reading.get(name)!r}")
     if timezone := reading.get("timezone"):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from jobrisk.predictor.readers.text import Text
 from jobrisk.predictor.readers.times import TimeReader
 from jobrisk.predictor.readers.validation import validate
 
-Carried: TypeAlias = dict[str, Any]
+type Carried = dict[str, Any]
 
 
 def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -> pd.DataFrame:

@@ -1,12 +1,13 @@
 """What a caller can say about how to read logs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, TypedDict, get_args
 
-DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
-InputFormat: TypeAlias = Literal[
+type DateOrder = Literal["dmy", "mdy", "ymd"]
+type InputFormat = Literal[
     "table", "sacct", "squeue", "slurm-json", "scontrol", "jobcomp", "pbs", "qstat-json", "lsf", "sge", "qacct", "swf"
 ]
+DATE_ORDERS, INPUT_FORMATS = get_args(DateOrder.__value__), get_args(InputFormat.__value__)
 
 
 class Reading(TypedDict, total=False):

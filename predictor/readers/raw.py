@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, TypeVar
+from itertools import batched
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from jobrisk.features.arrays import Floats
 from jobrisk.features.schema import REQUIRED
 from jobrisk.predictor.readers.rows import NOTE, Row
 
-Record = TypeVar("Record")
 _BATCH_ROWS = 30_000
 
 
@@ -57,12 +56,11 @@ class RawLog:
             self.rejections.append(Rejection(reason, lines))
 
 
-def in_batches(
+def in_batches[Record](
     records: Iterable[tuple[int, Record]], parse: Callable[[Record], Row | None], kind: str
 ) -> Iterator[RawLog]:
     """`parse` gives None for a record that is not a job, and may simply trip over a malformed one."""
-    parsed = _parsed(records, parse)
-    while batch := list(islice(parsed, _BATCH_ROWS)):
+    for batch in batched(_parsed(records, parse), _BATCH_ROWS, strict=False):
         rows = [row for _, row in batch if row]
         names = {*REQUIRED, "start"}.union(*rows)
         lines = pd.Index([line for line, row in batch if row], dtype="int64")
@@ -75,22 +73,22 @@ def in_batches(
         yield raw
 
 
-def _parsed(
+def _parsed[Record](
     records: Iterable[tuple[int, Record]], parse: Callable[[Record], Row | None]
 ) -> Iterator[tuple[int, Row | None]]:
     for line, record in records:
         try:
             yield line, parse(record)
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        except ValueError, LookupError, TypeError, AttributeError, OverflowError:
             yield line, {}
 
 
-def converted(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Series[str]":
+def converted(texts: pd.Series[Any], convert: Callable[[str], str]) -> pd.Series[str]:
     """For columns with few distinct values: each is converted once."""
     return categorised(texts, convert).astype("str")
 
 
-def categorised(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.Series[str]":
+def categorised(texts: pd.Series[Any], convert: Callable[[str], str]) -> pd.Series[str]:
     """`converted`, as categories, which spares validation the search for distinct values."""
     codes, distinct = pd.factorize(texts)
     places, categories = pd.factorize(
@@ -99,13 +97,13 @@ def categorised(texts: "pd.Series[Any]", convert: Callable[[str], str]) -> "pd.S
     return pd.Series(pd.Categorical.from_codes(places[codes], pd.Index(categories)), texts.index)
 
 
-def each_number(column: "pd.Series[Any]", parse: Callable[[str], Any]) -> Floats:
+def each_number(column: pd.Series[Any], parse: Callable[[str], Any]) -> Floats:
     """Each distinct value is parsed once. What is missing or nonsense becomes NaN."""
 
     def number(value: object) -> float:
         try:
             return float(parse(str(value).strip()))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return np.nan
 
     codes, distinct = pd.factorize(column)

@@ -1,11 +1,10 @@
 """One record as a reader gives it: texts under the job table's names. It loads no library."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from jobrisk.features.vocabulary import EARLIER_RUN
 
-Row: TypeAlias = dict[str, str | None]
+type Row = dict[str, str | None]
 NOTE = "note"
 """A row's key for a sentence about what was assumed in reading it."""
 

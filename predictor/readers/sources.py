@@ -10,15 +10,15 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
 
 from jobrisk.features.errors import ArgumentError, JobriskError
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-Logs: TypeAlias = Source | Iterable[Source]
+type Source = str | os.PathLike[str] | pd.DataFrame
+type Logs = Source | Iterable[Source]
 
 STDIN = Path("-")
 PARQUET = b"PAR1"
@@ -33,7 +33,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 def site_name(jobs: pd.DataFrame, logs: Logs | None = None) -> str:
     """For a report's title: the clusters that the jobs name, or else the name of their one file."""
     if names := jobs["cluster"].value_counts().index.tolist():
-        return ", ".join(name[:40] for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+        return ", ".join(name[:40] for name in names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     sources = [] if logs is None else [logs] if isinstance(logs, str | os.PathLike | pd.DataFrame) else list(logs)
     named = len(sources) == 1 and not isinstance(sources[0], pd.DataFrame) and Path(sources[0]) != STDIN
     return Path(str(sources[0])).name.partition(".")[0] if named else ""
@@ -47,7 +47,7 @@ def sources_in(logs: Logs) -> list[Path | pd.DataFrame]:
             found.append(log)
         elif not isinstance(log, str | os.PathLike) or isinstance(logs, Mapping):
             raise ArgumentError(f"expected a path or a data frame, found a {type(logs).__name__}")
-        elif (path := Path(log)) != STDIN and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
+        elif (path := Path(log)) != STDIN and path.is_dir():
             if not (files := _files_below(path)):
                 raise JobriskError(f"{path}: the folder has no files")
             found += files

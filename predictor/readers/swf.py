@@ -42,7 +42,7 @@ def read(text: Text) -> Iterator[RawLog]:
 
 
 def _columns(jobs: pd.DataFrame, began: int) -> pd.DataFrame:
-    def named(prefix: str, numbers: "pd.Series[float]") -> "pd.Series[str]":
+    def named(prefix: str, numbers: pd.Series[float]) -> pd.Series[str]:
         return prefix + numbers.round().astype("int64[pyarrow]").astype("str")
 
     submit = began + jobs["submit"]

@@ -47,7 +47,7 @@ class TimeReader:
         """How other columns of this source turned out to be written, so that each batch is read alike."""
 
     def read(
-        self, column: "pd.Series[Any]", not_before: Ints | None = None, beside: Sequence["pd.Series[Any]"] = ()
+        self, column: pd.Series[Any], not_before: Ints | None = None, beside: Sequence[pd.Series[Any]] = ()
     ) -> tuple[Ints, Bools]:
         """Seconds since 1970 (NEVER where unknown), and which values were unreadable.
 
@@ -68,7 +68,7 @@ class TimeReader:
         valid = (found >= _EARLIEST) & (found < _LATEST)
         return np.where(valid, found, NEVER), given & ~valid
 
-    def _from_text(self, text: "pd.Series[str]", beside: Sequence["pd.Series[Any]"]) -> tuple[Ints, Bools, Bools]:
+    def _from_text(self, text: pd.Series[str], beside: Sequence[pd.Series[Any]]) -> tuple[Ints, Bools, Bools]:
         found, local, given = (
             np.full(len(text), NEVER),
             np.zeros(len(text), dtype=bool),
@@ -87,7 +87,7 @@ class TimeReader:
             found[left], local[left], given[left] = self._from_any_text(text[left].str.strip(), beside)
         return found, local, given
 
-    def _from_any_text(self, text: "pd.Series[str]", beside: Sequence["pd.Series[Any]"]) -> tuple[Ints, Bools, Bools]:
+    def _from_any_text(self, text: pd.Series[str], beside: Sequence[pd.Series[Any]]) -> tuple[Ints, Bools, Bools]:
         numeric = text.str.fullmatch(r"-?\d{1,19}(?:[.,]\d*)?|\d{1,3}(?:,\d{3}){3,}").to_numpy()
         digits = text.where(numeric).str.replace(r",(\d{3}),(\d{3}),", r"\1\2", regex=True).str.replace(",", ".")
         values = numbers(digits.astype("float64[pyarrow]"))
@@ -103,7 +103,7 @@ class TimeReader:
             since_midnight, zoned = np.array([dates.time_of_day_s(clock) for clock in clocks], dtype=float)[
                 clock_codes
             ].T
-            offset = np.array(list(map(self._offset_s, zones, midnights)), dtype=float)[date_codes]
+            offset = np.array(list(map(self._offset_s, zones, midnights, strict=True)), dtype=float)[date_codes]
             moments = midnight + since_midnight - np.where(zoned == 0, np.nan_to_num(offset), 0)
             found[worded], local[worded] = np.nan_to_num(moments, nan=NEVER), (zoned == 0) & np.isnan(offset)
         return found, local, given
@@ -125,7 +125,7 @@ class TimeReader:
             "Give --timezone the name of their zone, such as Europe/Paris or America/Chicago."
         )
 
-    def _settle_order(self, days: list[str], beside: Sequence["pd.Series[Any]"]) -> None:
+    def _settle_order(self, days: list[str], beside: Sequence[pd.Series[Any]]) -> None:
         doubtful = next((day for day in days if dates.needs_order(day) or dates.orders_of_short(day)), None)
         if self._order or not doubtful:
             return
@@ -171,12 +171,12 @@ def _from_numbers(values: Floats) -> tuple[Ints, Bools]:
     return np.where(np.abs(scaled) < NEVER, scaled, NEVER).astype(np.int64), in_days
 
 
-def _dates(text: "pd.Series[str]") -> tuple[Ints, list[str]]:
+def _dates(text: pd.Series[str]) -> tuple[Ints, list[str]]:
     codes, distinct = pd.factorize(text.str.replace(f"T?{dates.TIME_OF_DAY}", " ", n=1, regex=True).str.strip(" ,"))
     return codes, distinct.tolist()
 
 
-def _dates_by_row(column: "pd.Series[Any]") -> tuple[Ints, list[str]]:
+def _dates_by_row(column: pd.Series[Any]) -> tuple[Ints, list[str]]:
     codes, days = _dates(column.astype("str").fillna("").str.strip())
     return codes, [dates.without_zone(day)[0] for day in days]
 
@@ -196,7 +196,7 @@ def _likely_orders(orders: Sequence[DateOrder], columns: list[tuple[Ints, list[s
     return tuple(order for order in best if spans[order] < max(360 * DAY, 10 * min(spans[each] for each in best)))
 
 
-def _clocks(text: "pd.Series[str]") -> tuple[Ints, list[str]]:
+def _clocks(text: pd.Series[str]) -> tuple[Ints, list[str]]:
     clocks = text.str.replace(f"^.*?({dates.TIME_OF_DAY}).*$", r"\1", regex=True).str.replace(
         r"[.,]\d+", "", regex=True
     )

@@ -84,7 +84,7 @@ def validate(
     return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]
 
 
-def _unknown_states(states: "pd.Series[str]") -> list[str]:
+def _unknown_states(states: pd.Series[str]) -> list[str]:
     words = sorted(set(states.dropna().unique()).difference(FINAL_STATES, UNDER_WAY, _WAITING))
     return [
         f"The state {word[:40]} is not one that jobrisk knows, so its jobs count as neither failed nor successful."
@@ -122,22 +122,20 @@ class _Check:
     def is_plain(self, name: str) -> bool:
         return name in self.columns and (name in _PARSERS or DTYPES[name] == "str")
 
-    def column(self, name: str) -> "pd.Series[Any]":
+    def column(self, name: str) -> pd.Series[Any]:
         column = self.columns[name]
         if name in _PARSERS:
             return self.parsed(column, name)
         # convert_dtypes turns the 7.0 of a numeric id column with gaps back into 7.
         text = (column.convert_dtypes() if column.dtype.kind == "f" else column).astype("str")
         if (too_long := np.flatnonzero(numbers(text.str.len()) > MOST_FIELD_CHARACTERS)).size:
-            where = f"{self.place} {self.raw.columns.index[too_long[0]]}"
+            where = f"{self.place} {self.raw.columns.index[int(too_long[0])]}"
             raise JobriskError(
                 f"{where}: field {name} is longer than the limit of {MOST_FIELD_CHARACTERS:,} characters"
             )
         return pd.Series(clean_text(name, pa.array(text)), dtype="str")
 
-    def parsed(
-        self, column: "pd.Series[Any]", name: str, own: Callable[[str], object] | None = None
-    ) -> "pd.Series[Any]":
+    def parsed(self, column: pd.Series[Any], name: str, own: Callable[[str], object] | None = None) -> pd.Series[Any]:
         """Each distinct value is parsed once. Peaks have very many, so plain whole numbers are taken all together."""
         parse, expected = own or _PARSERS[name][0], _PARSERS[name][1]
         codes, distinct = pd.factorize(column)
@@ -190,7 +188,7 @@ def _add_times(jobs: pd.DataFrame, check: _Check, clock: times.TimeReader) -> No
         jobs["start_unknown"] = "start" not in check.columns or bool(never_filled)
 
 
-def _memory_multiplier(raw: pd.DataFrame, jobs: pd.DataFrame) -> "pd.Series[Any] | int":
+def _memory_multiplier(raw: pd.DataFrame, jobs: pd.DataFrame) -> pd.Series[Any] | int:
     """Up to Slurm 20.11, memory is per CPU (`4Gc`) or per node (`4Gn`)."""
     if "mem_mb" not in raw or pd.api.types.is_numeric_dtype(raw["mem_mb"]):
         return 1

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,7 @@ from jobrisk.predictor.store import lookback
 from jobrisk.predictor.store.history import History
 from jobrisk.predictor.store.manifest import Manifest
 
-Batch: TypeAlias = tuple[tuple[str, ...], Ints]
+type Batch = tuple[tuple[str, ...], Ints]
 """Some users, and the places of their requests."""
 JOBS_IN_A_BATCH = (150_000, 800_000)
 """About how much history is read at once: the least, and the most, which only a very long history calls for."""

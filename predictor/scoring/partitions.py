@@ -129,7 +129,7 @@ def _used_partitions(history: History, owner: str, whose: str, now: int) -> pd.D
     return places[[*SIZES, "own"]].max().astype({"own": bool}).assign(owners=places[owner].nunique())
 
 
-def _could_run(partition: Partition, request: "pd.Series[float]", *, has_run_there: bool) -> bool:
+def _could_run(partition: Partition, request: pd.Series[float], *, has_run_there: bool) -> bool:
     account = str(request["account"])
     admitted = account not in partition.denied_accounts and account in (partition.allowed_accounts or [account])
     too_large = any(

@@ -47,7 +47,7 @@ def is_scored(given: pd.DataFrame, now: int, *, running: bool) -> Bools:
     return (is_running if running else is_pending)(given, now)
 
 
-def numbered(given: pd.DataFrame) -> "pd.Series[str]":
+def numbered(given: pd.DataFrame) -> pd.Series[str]:
     """A job without an id gets its position, from 1."""
     ids = complete(given)["job_id"]
     return ids.fillna(pd.Series(range(1, len(ids) + 1), ids.index).astype("str")) if ids.hasnans else ids
@@ -69,7 +69,7 @@ class Requests:
     @classmethod
     def of_table(
         cls, given: pd.DataFrame, now: int, *, running: bool = False, edited_at: int | None = None
-    ) -> "Requests":
+    ) -> Requests:
         """From the readers' jobs to score, once they have ids."""
         jobs, said = complete(given), given.reindex(columns=["reason", "state"])
         latest = jobs["start"] if running else pd.Timestamp(now, unit="s", tz="UTC")
@@ -88,7 +88,7 @@ class Requests:
         )
 
     @classmethod
-    def of_new_jobs(cls, jobs: Sequence[Mapping[str, Any]], now: int, edited_at: int | None = None) -> "Requests":
+    def of_new_jobs(cls, jobs: Sequence[Mapping[str, Any]], now: int, edited_at: int | None = None) -> Requests:
         """The same for jobs from a script or options, without the cost of a data frame."""
         rows = [{**job, "job_id": job.get("job_id") or str(at), "submit": now} for at, job in enumerate(jobs, 1)]
         schema = pa.schema(field for field in _SCHEMA if field.name not in IMPUTED or field.name in jobs[0])
@@ -112,7 +112,7 @@ class SiteDefaults:
     """One request, for a job without a like one. A gap in a log can mean something, so it is not the default."""
 
     @classmethod
-    def of(cls, site: pd.DataFrame) -> "SiteDefaults":
+    def of(cls, site: pd.DataFrame) -> SiteDefaults:
         past, usual = site.tail(USUAL_OF_JOBS), dict[str, Any]()
         if len(past):
             usual = {name: past[name].mode(dropna=False)[0] for name in ("partition", *SIZES)}
@@ -139,7 +139,7 @@ class EarlierRequests:
         else:
             likenesses = [("workdir",)] if "workdir" in given else [tuple(each for each in SIZES if each in given), ()]
         rows = np.full(requests.num_rows, -1)
-        for alike in [("job_id", "submit")] * submitted + likenesses:
+        for alike in [("job_id", "submit"), *likenesses] if submitted else likenesses:
             if (rows < 0).any():
                 rows = np.where(rows < 0, self._latest(requests, alike), rows)
         return self._with_usual.take(rows % self._with_usual.num_rows)

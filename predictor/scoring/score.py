@@ -3,8 +3,7 @@
 import re
 from dataclasses import replace
 from functools import cache
-from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ from jobrisk.predictor.scoring.known_jobs import Batch, KnownJobs, OwnJobs
 from jobrisk.predictor.scoring.partitions import STUCK, Partitions, stuck, with_slurms_limits
 from jobrisk.predictor.scoring.requests import Requests
 
-Scores: TypeAlias = dict[str, Any]
+type Scores = dict[str, Any]
 """For each column, an array with an element for each job. Times are in seconds, and an unknown number is NaN."""
 _WAIT_NOTES = {"no waits": "the log records no waits", "BMBP": "few waits are on record, so the bound is rough"}
 
@@ -90,7 +89,7 @@ def score(fit: Fit, known: KnownJobs, requests: Requests, now: int, runner: Runn
     def score_batch(batch: Batch) -> list[tuple[Ints, Scores]]:
         return [(some, score_piece(own, some)) for own, places in known.own(batch, jobs) for some in in_turns(places)]
 
-    places, parts = zip(*chain.from_iterable(runner.each(score_batch, batches)), strict=True)
+    places, parts = zip(*(*pieces for pieces in runner.each(score_batch, batches)), strict=True)
     order = np.argsort(np.concatenate(places))
     scores: Scores = dict.fromkeys(WHOLE_NUMBERS, np.full(len(jobs), np.nan))
     scores |= {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
@@ -146,7 +145,7 @@ def in_column_order(scores: Scores) -> Scores:
 
 
 def as_frame(scores: Scores) -> pd.DataFrame:
-    def typed(name: str, values: Any) -> "pd.Series[Any]":
+    def typed(name: str, values: Any) -> pd.Series[Any]:
         return timestamps(np.asarray(values, np.int64)) if name in TIMES else pd.Series(values, dtype=COLUMNS.get(name))
 
     return pd.DataFrame({name: typed(name, values) for name, values in scores.items()})

@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from jobrisk.features.errors import JobriskError
 
-Lines: TypeAlias = list[str]
+type Lines = list[str]
 MOST_BYTES = 4 * 1_024**2
 """Slurm's own limit for a script."""
 PREFIXES = {"slurm": "#SBATCH|#SLURM(?![A-Z_])", "pbs": "#PBS(?![A-Z_])", "lsf": "#BSUB", "grid-engine": r"#\$(?=\s+-)"}

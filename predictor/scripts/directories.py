@@ -74,7 +74,7 @@ def _missing(folder: Path) -> str:
 
 
 def _unexpanded(folder: Path) -> str:
-    return " (~ and $ are not expanded in a directive)" * bool(re.search(r"/~|\$", str(folder)))
+    return " (~ and $ are not expanded in a directive)" if re.search(r"/~|\$", str(folder)) else ""
 
 
 def _is_missing(folder: Path) -> bool:
@@ -83,7 +83,7 @@ def _is_missing(folder: Path) -> bool:
         return not stat.S_ISDIR(folder.stat().st_mode)
     except PermissionError:
         return False
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return True
 
 
@@ -109,7 +109,7 @@ def slurm_version() -> tuple[int, int] | None:
                 timeout=TIMEOUT_S,
                 check=True,
             ).stdout
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return None
     found = re.search(rb"(?m)^slurm\S* (\d+)\.(\d+)", said)
     return (int(found[1]), int(found[2])) if found else None

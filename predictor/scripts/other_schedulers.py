@@ -80,7 +80,7 @@ def _options(words: Iterator[tuple[int, str]], *, joined: bool) -> Iterator[tupl
         if word.startswith("-") or at != line:
             if flag:
                 yield flag, Option(" ".join(taken), line)
-            flag, line = word[1 : 2 if joined else None] * word.startswith("-"), at
+            flag, line = (word[1 : 2 if joined else None] if word.startswith("-") else ""), at
             taken = [word[2:]] if joined and word[2:] else []
         else:
             taken.append(word)

@@ -279,7 +279,7 @@ class Walk:
             path = self.resolved(target, command.state)
             self._change(files_known=self._state.files_known and path is not None)
             while path and path not in self.made:
-                self.made[path], path = len(self.commands), os.path.dirname(path) * (name == "mkdir")
+                self.made[path], path = len(self.commands), (os.path.dirname(path) if name == "mkdir" else "")
         if name in ("test", "[", "command", "which", "type", "hash", "ls"):
             self.guarded |= {
                 os.path.normpath(word): command.line for word in operands if word and word not in self.guarded
@@ -335,7 +335,7 @@ class Walk:
             plain := re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", _text(node).strip())
         ):
             name = plain[1] or plain[2]
-            self._expanded += [name] * (name not in self.assigned)
+            self._expanded += [name] if name not in self.assigned else []
             value = (self._state.cwd or _UNKNOWN) if name == "PWD" else self._values.get(name, _UNKNOWN)
             return None if _UNKNOWN in value or (not quoted and re.search(r"[\s*?\[]|^$", value)) else value
         if kind in ("command_substitution", "expansion") and _is_scripts_folder(_text(node)[:300]):

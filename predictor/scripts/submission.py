@@ -37,7 +37,7 @@ class Submission:
     cwd: str
 
     @classmethod
-    def from_json(cls, body: Mapping[str, Any]) -> "Submission":
+    def from_json(cls, body: Mapping[str, Any]) -> Submission:
         name = body.get("script_name") and str(body["script_name"])
         options, environment = ({key: str(value) for key, value in body.get(part, {}).items()} for part in _MAPPINGS)
         return cls(options, name, body.get("script", "").split("\n"), environment, str(body.get("cwd", "/")))

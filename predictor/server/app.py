@@ -87,7 +87,7 @@ class Service:
         self._busy: set[int] = set()
         """The users who have a slow request under way."""
 
-    def _load(self) -> "_Warm":
+    def _load(self) -> _Warm:
         return self._store.read(lambda manifest: _Warm(self._store, manifest, int(time.time())))
 
     def refresh(self) -> None:
@@ -180,7 +180,7 @@ class Service:
 
         return web.json_response(await self._slowly(caller, scored))
 
-    def _own_jobs(self, caller: "_Caller", given: pd.DataFrame, *, running: bool = False) -> dict[str, Any]:
+    def _own_jobs(self, caller: _Caller, given: pd.DataFrame, *, running: bool = False) -> dict[str, Any]:
         """As `Predictor.score`, but of an ordinary caller's rows only their own count."""
         require_few_rows(len(given))
         given = given.reset_index(drop=True)
@@ -205,7 +205,7 @@ class Service:
 
         return web.Response(text=self._warner.answer(form, caller.uid, caller.name, scored, request.transport))
 
-    async def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> "_Caller":
+    async def _admit(self, request: web.Request, most_bytes: int, cost: int = 1) -> _Caller:
         caller = _Caller(request)
         self._charge(caller, cost)
         if request.content_length is None:
@@ -221,11 +221,11 @@ class Service:
             raise web.HTTPRequestTimeout(text=f"the request did not arrive in {limits.STALLED_AFTER_S} s") from error
         return caller
 
-    def _charge(self, caller: "_Caller", cost: int) -> None:
+    def _charge(self, caller: _Caller, cost: int) -> None:
         if not (caller.trusted or self._limit.allows(caller.uid, cost, time.monotonic())):
             raise web.HTTPTooManyRequests(text="too many requests: wait a few seconds")
 
-    async def _slowly(self, caller: "_Caller", work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    async def _slowly(self, caller: _Caller, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Work that reads the store takes turns on one thread. Its answer gains the `notes` that it logged."""
         if caller.uid in self._busy and not caller.trusted:
             raise web.HTTPTooManyRequests(text="your last listing or comparison is still being scored")
@@ -260,7 +260,7 @@ class _Caller:
         """Root and the server's own user can read the store anyway."""
         self.name = user_name(self.uid)
 
-    def owns(self, users: "pd.Series[str]") -> "pd.Series[bool]":
+    def owns(self, users: pd.Series[str]) -> pd.Series[bool]:
         return (users == self.name) | self.trusted
 
     def require_self(self, user: object) -> None:

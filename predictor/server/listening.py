@@ -18,7 +18,7 @@ from aiohttp import web
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.server import limits
 from jobrisk.predictor.server.app import Service
-from jobrisk.predictor.store.files import how_to_own
+from jobrisk.predictor.store.files import exists, how_to_own
 
 CHECK_EVERY_S = 2
 _log = logging.getLogger(__name__)
@@ -35,11 +35,11 @@ def _make_folder(path: Path) -> None:
     """/run is emptied at each boot. Every user must be able to reach the socket, whatever the umask."""
     missing = False
     try:
-        if missing := not path.parent.exists():
+        if missing := not exists(path.parent):
             path.parent.mkdir(parents=True)
             path.parent.chmod(0o755)
     except OSError as error:
-        remedy = f". {how_to_own(path.parent)}" * (missing and isinstance(error, PermissionError))
+        remedy = f". {how_to_own(path.parent)}" if missing and isinstance(error, PermissionError) else ""
         raise JobriskError(f"{path}: cannot listen there: {error.strerror}{remedy}") from error
 
 

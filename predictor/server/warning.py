@@ -84,7 +84,7 @@ def submission(form: Mapping[str, str], user: str) -> Submission:
 
 
 def risk_lines(score: Mapping[str, Any]) -> list[str]:
-    rough = " That is a rough figure, since little history is on record yet." * bool(score.get("thin_history"))
+    rough = " That is a rough figure, since little history is on record yet." if score.get("thin_history") else ""
     lines = [f"this job's risk of failure is {percent(score['p_fail'])}.{rough}"]
     return lines + [
         f"{label}: {score[name][0]}" for label, name in (("why", "reasons"), ("advice", "advice")) if score[name]

@@ -3,12 +3,11 @@
 import os
 import re
 import subprocess
-from typing import TypeAlias
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.readers.slurm.fields import SACCT_FORMAT, SQUEUE_FORMAT
 
-Rows: TypeAlias = list[list[str]]
+type Rows = list[list[str]]
 """The first is the header."""
 
 TIMEOUT_S = 300

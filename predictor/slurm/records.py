@@ -81,7 +81,7 @@ def fetch(known: Known, since: int | None, now: int, runner: Runner) -> Fetched:
         if not accounting.frames:
             raise
         problem = error
-    clusters = set[str]().union(*(_clusters_in(frame) for frame in (*accounting.frames, *waiting))) or {""}
+    clusters = {*_clusters_in(frame) for frame in (*accounting.frames, *waiting)} or {""}
     resume = min(known.resume_at(cluster, now) for cluster in clusters)
     needed = min(resume - OVERLAP_S, first)
     if problem and needed < first:
@@ -172,7 +172,7 @@ def _clusters_in(frame: pd.DataFrame) -> set[str]:
     return {name.strip() for column in frame.filter(regex="(?i)^cluster$") for name in frame[column].unique()}
 
 
-def _attempts(ids: "pd.Series[str]", submits: "pd.Series[Any]") -> set[tuple[str, str]]:
+def _attempts(ids: pd.Series[str], submits: pd.Series[Any]) -> set[tuple[str, str]]:
     """Each id as sacct takes it: a task's own, but for a range of tasks the array's."""
     known = ids.str.extract(r"^(\d+(?:_\d+)?)", expand=False).dropna()
     return set(zip(known.tolist(), submits[known.index].astype("str").tolist(), strict=True))

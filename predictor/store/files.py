@@ -32,6 +32,15 @@ def fresh_name(kind: str, suffix: str = "") -> str:
     return f"{kind}-{secrets.token_hex(8)}{suffix}"
 
 
+def exists(path: Path) -> bool:
+    """`Path.exists` also says no where the caller may not look. This raises there."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.store import files
@@ -23,7 +23,6 @@ from jobrisk.predictor.store.manifest import OUR_NAMES, Manifest, NewerFormatErr
 
 MANIFEST = "manifest.json"
 LOCK = "lock"
-Result = TypeVar("Result")
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +35,7 @@ class Store:
 
     def manifest(self) -> Manifest:
         path = self.folder / MANIFEST
-        if not path.exists():
+        if not files.exists(path):
             raise JobriskError(f"{self.folder}: no model store here (no {MANIFEST}). Make one with `jobrisk train`.")
         files.require_trusted(self.folder, self.folder.stat())
         try:
@@ -45,7 +44,7 @@ class Store:
         except NewerFormatError as error:
             raise NewerFormatError(f"{path}: {error}") from error
 
-    def read(self, task: Callable[[Manifest], Result]) -> Result:
+    def read[Result](self, task: Callable[[Manifest], Result]) -> Result:
         """Run `task` on the current state, and again on the next if a writer removed its files meanwhile."""
         with self._os_errors("read"):
             manifest = self.manifest()
@@ -75,7 +74,7 @@ class Store:
     def require_a_place(self) -> None:
         """Asked before a long reading, so that a service account without a folder does not learn of it afterwards."""
         with self._os_errors("written"):
-            nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
+            nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if files.exists(path))
         if nearest != self.folder and not os.access(nearest, os.W_OK):
             raise JobriskError(f"{self.folder}: the model store cannot be made. {files.how_to_own(self.folder)}")
 
@@ -130,7 +129,9 @@ class Store:
 
     def histories(self) -> list[Path]:
         """Every folder of history, whether or not the manifest names it."""
-        return sorted(path for path in self.folder.glob("history-*") if OUR_NAMES.fullmatch(path.name))
+        return sorted(
+            path for path in self.folder.iterdir() if path.match("history-*") and OUR_NAMES.fullmatch(path.name)
+        )
 
     def ages(self, manifest: Manifest, now: int) -> tuple[int, int]:
         """The seconds since the serving window began, and since the last event on record up to `now`."""

@@ -35,7 +35,7 @@ class Part:
 class Change:
     """What adding records did."""
 
-    history: "History"
+    history: History
     jobs: pd.DataFrame
     """The rows that are new or changed."""
     earliest: int
@@ -56,7 +56,7 @@ class History:
     def read(self, part: Part) -> pd.DataFrame:
         return read_part(self.folder / part.file)
 
-    def add(self, records: pd.DataFrame, timezone: str = "UTC", clock: int = NEVER) -> "Change":
+    def add(self, records: pd.DataFrame, timezone: str = "UTC", clock: int = NEVER) -> Change:
         """Merge a job table in, writing new files only for the parts that change.
 
         `timezone` is the zone in which local times were read. A stored event after `clock` gives way to the

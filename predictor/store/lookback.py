@@ -75,7 +75,7 @@ def timeline_in_sight(history: History, encoder: Encoder, users: Iterable[str], 
 def users_in_sight(history: History, now: int) -> set[str]:
     """Everybody whose jobs may still be visible."""
     since = _nth_last_end(history, now, 1) - limits.USER_LOOKBACK_S - limits.LOST_AFTER_S
-    return set[str]().union(*(jobs["user"].unique() for jobs in history.each_part(since, NEVER, ["user"])))
+    return {*jobs["user"].unique() for jobs in history.each_part(since, NEVER, ["user"])}
 
 
 def running_jobs(history: History, now: int) -> pd.DataFrame:
@@ -127,6 +127,6 @@ def _nth_last(times: list[Ints], n: int) -> int:
     return int(np.partition(np.concatenate(times), -n)[-n]) if sum(map(len, times)) >= n else 0
 
 
-def _places(index: pd.Index, users: "pd.Series[str]") -> Ints:
+def _places(index: pd.Index, users: pd.Series[str]) -> Ints:
     codes, distinct = pd.factorize(users)
     return np.asarray(index.get_indexer(distinct)[codes])

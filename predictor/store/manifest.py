@@ -63,7 +63,7 @@ class Manifest:
     model_file: str = ""
     model_sha256: str = ""
 
-    def check(self) -> "Manifest":
+    def check(self) -> Manifest:
         """Raises ValueError unless it has a window, and names only files inside the store."""
         if not (self.windows and self.schedule):
             raise ValueError("it lists no window")
@@ -95,7 +95,7 @@ class Manifest:
         return json.dumps({"format_version": FORMAT_VERSION, "data": span, **content}, indent=1)
 
     @classmethod
-    def from_json(cls, text: bytes) -> "Manifest":
+    def from_json(cls, text: bytes) -> Manifest:
         """Raises ValueError for anything but a whole manifest."""
         try:
             content = json.loads(text)

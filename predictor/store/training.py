@@ -27,6 +27,7 @@ from jobrisk.predictor.store.folder import MANIFEST, Store
 from jobrisk.predictor.store.history import History, read_part
 from jobrisk.predictor.store.manifest import Manifest
 from jobrisk.predictor.store.partitions import Partition
+lazy from jobrisk.models import retraining
 
 UPDATES_REMEMBERED = 20
 _log = logging.getLogger(__name__)
@@ -101,7 +102,7 @@ def train(
 def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | None]:
     """The store's history and manifest. From a damaged store, a new history of every part that can still be read."""
     manifest = None
-    if (store.folder / MANIFEST).exists():
+    if files.exists(store.folder / MANIFEST):
         with suppress(DamagedStoreError):
             manifest = store.manifest()
             history = store.read(store.history)
@@ -114,7 +115,7 @@ def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | No
     for path in paths:
         try:
             history = history.add(in_order(read_part(path)), timezone).history
-        except (DamagedStoreError, ShiftedTimesError):
+        except DamagedStoreError, ShiftedTimesError:
             _log.warning(f"{path} cannot be merged in, so its jobs are in the store only if the logs have them.")
     # Whatever `--slurm` had fetched may be among what is lost.
     return history, manifest and replace(manifest, slurm_read_until={})
@@ -167,9 +168,6 @@ def _with_update(updates: tuple[int, ...], arrival: Arrival, history: History, c
 
 def fit_at(history: History, encoder: Encoder, schedule: list[Window], settings: Settings, runner: Runner) -> Fit:
     """Fit the last of these windows, from just the part of the history that it needs."""
-    # Imported here so that an update with no refit due does not wait for scikit-learn.
-    from jobrisk.models.retraining import fit_windows
-
     longest, start = settings.training_days[0], schedule[-1].start
     first = min(on_record(schedule, start), default=start)
     pool = lookback.outcomes(
@@ -180,7 +178,7 @@ def fit_at(history: History, encoder: Encoder, schedule: list[Window], settings:
     users, since = pool["user"].unique(), int(pool["submit"].to_numpy().min(initial=start))
     del pool
     timeline = lookback.timeline_in_sight(history, encoder, users, since, start)
-    return fit_windows(timeline, [start], settings, runner, schedule=schedule)[0]
+    return retraining.fit_windows(timeline, [start], settings, runner, schedule=schedule)[0]
 
 
 def _with_current_window(

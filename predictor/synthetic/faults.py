@@ -59,16 +59,14 @@ def with_doomed_run(site: pd.DataFrame, now: int) -> pd.DataFrame:
     return in_order(pd.concat([site, complete(runs)[site.columns]], ignore_index=True)).reset_index(drop=True)
 
 
-def _busiest(site: pd.DataFrame, moments: "pd.Series[pd.Timestamp]", opens: str, closes: str) -> pd.Timestamp:
+def _busiest(site: pd.DataFrame, moments: pd.Series[pd.Timestamp], opens: str, closes: str) -> pd.Timestamp:
     def users(moment: pd.Timestamp) -> int:
         return site["user"][(site[opens] <= moment) & (site[closes] > moment)].nunique()
 
     return max(moments[:: len(moments) // 100 + 1], key=users)
 
 
-def _failed(
-    site: pd.DataFrame, struck: "pd.Series[bool]", end: "pd.Series[pd.Timestamp] | pd.Timestamp"
-) -> pd.DataFrame:
+def _failed(site: pd.DataFrame, struck: pd.Series[bool], end: pd.Series[pd.Timestamp] | pd.Timestamp) -> pd.DataFrame:
     changes = {"state": "FAILED", "exit_code": 1, "end": end}
     return site.assign(
         **{name: site[name].mask(struck, value).astype(site[name].dtype) for name, value in changes.items()}

@@ -93,7 +93,7 @@ class _Site:
         self._react(going, runs["state"].to_numpy()[first], np.maximum.reduceat(end, first))
         return runs
 
-    def _react(self, going: Ints, state: "np.ndarray[tuple[int], np.dtype[np.object_]]", end: Ints) -> None:
+    def _react(self, going: Ints, state: np.ndarray[tuple[int], np.dtype[np.object_]], end: Ints) -> None:
         notices = self.random.random(len(going)) < 0.6
         self.bugs[going] -= self.bugs[going] > 0
         self.limit[going] *= 1 + ((state == "TIMEOUT") & notices)
@@ -134,9 +134,9 @@ class _Site:
         return complete(pd.DataFrame(columns | times)).drop(columns="start_unknown")
 
 
-def _text(numbers: Ints) -> "pd.Series[str]":
+def _text(numbers: Ints) -> pd.Series[str]:
     return pd.Series(numbers, dtype="int64[pyarrow]").astype("str")
 
 
-def _words(words: tuple[str, ...], which: Ints) -> "pd.Series[str]":
+def _words(words: tuple[str, ...], which: Ints) -> pd.Series[str]:
     return pd.Series(pd.Series(words, dtype="str").array.take(which))

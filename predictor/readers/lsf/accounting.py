@@ -133,7 +133,7 @@ def _limit_and_effective_request(rest: list[str]) -> tuple[str | None, str]:
         for _ in range(hosts):
             at += 6 + 2 * int(rest[at + 5])
         limit, _, _, effective = rest[at : at + 4]
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return None, ""
     if effective.lstrip("-").isdigit():
         return None, ""

@@ -21,7 +21,7 @@ _ID_PARTS = ("job_id", "array_id", "array_task", "array_tasks", "array_throttle"
 _UNSET = {*slurm.NO_VALUE, 2**64 - 2, 2**64 - 1, -2, -1}
 
 
-def decoded(columns: dict[str, "pd.Series[Any]"], keys: Mapping[str, str]) -> dict[str, "pd.Series[Any]"]:
+def decoded(columns: dict[str, pd.Series[Any]], keys: Mapping[str, str]) -> dict[str, pd.Series[Any]]:
     """`keys` has the plain name of each column in the file."""
     decoders: dict[str, Callable[[int], str]] = {
         **dict.fromkeys([*_ID_PARTS, "nodes", "cpus"], lambda number: str(number or "")),
@@ -67,7 +67,7 @@ def _named_tres(tres: str) -> str:
     return ",".join(f"{_TRES.get(name, name)}={_number_as(str, count)}" for name, _, count in entries)
 
 
-def _job_ids(parts: pd.DataFrame) -> "pd.Series[str]":
+def _job_ids(parts: pd.DataFrame) -> pd.Series[str]:
     parts = parts.fillna("")
     compound = (parts["array_id"] != "") | (parts["het_job"] != "")
     ids = [

@@ -75,7 +75,7 @@ def from_wait_status(status: str | int) -> str:
     return f"{number >> 8 & 0xFF}:{number & 0x7F}"
 
 
-def exit_code_notes(codes: "pd.Series[str]") -> list[str]:
+def exit_code_notes(codes: pd.Series[str]) -> list[str]:
     """For sacct's text. A code from 128 up shows that the version keeps them whole."""
     distinct = codes.drop_duplicates().astype("str").str.strip()
     kept_whole = distinct.str.fullmatch(r"(?:12[89]|1[3-9]\d|2\d\d):0").any()
@@ -115,7 +115,7 @@ def _is_step(columns: pd.DataFrame) -> Bools:
     return found
 
 
-def _array_ids(ids: "pd.Series[str]") -> "pd.Series[str]":
+def _array_ids(ids: pd.Series[str]) -> pd.Series[str]:
     tasks = ids.where(ids.str.contains("_", regex=False))
     parts = pc.split_pattern(pa.array(tasks), "_", max_splits=1)
     arrays = pd.Series(pc.list_element(parts, 0), ids.index, "str")

@@ -103,7 +103,7 @@ def _peak_mb(steps: list[dict[str, Any]]) -> int | None:
 
 def _tres_list(entries: Iterable[dict[str, Any]]) -> str:
     return ",".join(
-        f"{each['type']}{'/' * bool(each.get('name'))}{each.get('name') or ''}={each['count']}" for each in entries
+        f"{each['type']}{'/' if each.get('name') else ''}{each.get('name') or ''}={each['count']}" for each in entries
     )
 
 

@@ -40,18 +40,18 @@ def with_sizes(columns: pd.DataFrame) -> pd.DataFrame:
     return columns if set(LISTS).isdisjoint(columns) else columns.assign(gpus=_gpus(columns))
 
 
-def _or_else(first: "pd.Series[str]", second: "pd.Series[Any]") -> "pd.Series[str]":
+def _or_else(first: pd.Series[str], second: pd.Series[Any]) -> pd.Series[str]:
     known = first.notna() & (first != "")
     return first if known.all() else first.astype("str").where(known, second.astype("str"))
 
 
-def _gpus(columns: pd.DataFrame) -> "pd.Series[str]":
+def _gpus(columns: pd.DataFrame) -> pd.Series[str]:
     """What each row asked for, or else what it was given. Only the row itself is evidence."""
 
     def each(name: str, parse: Callable[[str], Any] = gpus_in) -> Floats:
         return each_number(columns[name], parse) if name in columns else np.full(len(columns), np.nan)
 
-    def first_above_zero(counts: list[Floats], otherwise: Floats) -> "pd.Series[str]":
+    def first_above_zero(counts: list[Floats], otherwise: Floats) -> pd.Series[str]:
         found = pd.Series(np.select([count > 0 for count in counts], counts, otherwise), columns.index)
         return categorised(found, lambda number: number.removesuffix(".0"))
 

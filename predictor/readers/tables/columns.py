@@ -151,7 +151,7 @@ class Header:
     def without_rows(self) -> RawLog:
         return self.raw_log(dict.fromkeys(self.positions.values(), pd.Series([], dtype="str")), pd.RangeIndex(0))
 
-    def raw_log(self, cells: Mapping[int, "pd.Series[str]"], index: pd.Index) -> RawLog:
+    def raw_log(self, cells: Mapping[int, pd.Series[str]], index: pd.Index) -> RawLog:
         """`cells` holds the columns at `positions`."""
         columns = {ours: cells[at].set_axis(index) for ours, at in self.positions.items()}
         field_names = {_UNITS.get(ours, (ours,))[0]: self.names[at] for ours, at in self.positions.items()}
@@ -191,17 +191,19 @@ class Header:
             and not re.fullmatch(r"|halfwritten|unnamed\d+|index(?:level\d+)?", key)
             and not (from_slurm and (key in KNOWN or slurm_fields.STANDARD.fullmatch(key)))
         ]
-        listed = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        listed = ", ".join(names[:_MOST_NAMED])
+        if len(names) > _MOST_NAMED:
+            listed += f" and {len(names) - _MOST_NAMED:,} more"
         return [f"Columns not used: {listed}. To use one, give --column OURS=THEIRS."] if names else []
 
-    def _refuse_pbs_letters(self, states: "pd.Series[str]", exit_codes: "pd.Series[str]") -> None:
+    def _refuse_pbs_letters(self, states: pd.Series[str], exit_codes: pd.Series[str]) -> None:
         if exit_codes[(states == "F").fillna(False).to_numpy()].isin([0, "0"]).any():
             raise JobriskError(
                 f"{self.source}: a job has state F and exit code 0. F is FAILED in Slurm but finished in PBS: "
                 "write states as words, or read PBS's own logs."
             )
 
-    def _require_unit(self, limits: "pd.Series[str]", name: str) -> None:
+    def _require_unit(self, limits: pd.Series[str], name: str) -> None:
         text = limits.drop_duplicates().astype("str")
         bare = text[text.str.fullmatch(r"\s*[1-9][\d.,]*\s*")]
         if len(bare) > text.str.contains(":", regex=False).sum() and not any(

@@ -82,7 +82,7 @@ def _swallowing(table: pa.Table, delimiter: str) -> Bools:
     return found
 
 
-def _holds_a_job(frame: pd.DataFrame, header: Header) -> "pd.Series[bool]":
+def _holds_a_job(frame: pd.DataFrame, header: Header) -> pd.Series[bool]:
     """Not a blank row, nor the header of another export. One column finds the few rows worth a closer look."""
     at = header.positions.get("user", 0)
     suspects = frame[frame[str(at)].str.fullmatch(rf"[-=:\s]*|\s*{re.escape(header.names[at])}\s*")]

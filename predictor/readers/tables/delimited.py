@@ -120,7 +120,7 @@ def _batches(text: Text, header: Header, delimiter: str, lines: list[str], readi
             return csv_records.last_record(block)
         # Half a record casts doubt on those that follow, so they stay in one block.
         near = max(at - _MOST_PATH_BYTES, 0)
-        stray = last_line_where(b"\n" * (not near) + block[near:at], lambda line: not unquoted.is_record(line))
+        stray = last_line_where((b"" if near else b"\n") + block[near:at], lambda line: not unquoted.is_record(line))
         return last_line_where(block[: near + stray - (not near)], unquoted.is_record) if stray else at
 
     # An empty batch first, so that a missing column is reported at once, and even if there are no rows.

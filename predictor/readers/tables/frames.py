@@ -19,7 +19,7 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False).set_axis(table.column_names, axis=1)
 
 
-def _from_arrow(column: pa.ChunkedArray) -> "pd.Series[Any]":
+def _from_arrow(column: pa.ChunkedArray) -> pd.Series[Any]:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
@@ -32,7 +32,7 @@ def _from_arrow(column: pa.ChunkedArray) -> "pd.Series[Any]":
     return series
 
 
-def flat(column: "pd.Series[Any]", ours: str) -> "pd.Series[Any]":
+def flat(column: pd.Series[Any], ours: str) -> pd.Series[Any]:
     """`ours` is our name for the column."""
     if isinstance(column.dtype, pd.ArrowDtype):
         column = _from_arrow(pa.chunked_array(pa.array(column))).set_axis(column.index)

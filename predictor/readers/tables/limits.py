@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from jobrisk.features.vocabulary import DAY
 from jobrisk.predictor.readers import dates, values
 from jobrisk.predictor.readers.raw import RawLog, each_number
 
-Parser: TypeAlias = Callable[[str], int | None]
+type Parser = Callable[[str], int | None]
 
 FRACTION = re.compile(r"(?:0?[.,]|\d{1,2}[.,](?!\d{3}$))\d*[1-9]\d*|\d[.,]\d+[eE]-\d\d?")
 """A number that is not whole, and has no thousands."""
@@ -37,7 +37,7 @@ class _Form:
     """The reading that holds unless the runtimes contradict it."""
 
 
-def parser(written: "pd.Series[Any]", jobs: pd.DataFrame, raw: RawLog, source: str, settled: dict[str, str]) -> Parser:
+def parser(written: pd.Series[Any], jobs: pd.DataFrame, raw: RawLog, source: str, settled: dict[str, str]) -> Parser:
     """How to read a table's limits. `jobs` has its states and times."""
     texts = [f"{each:f}" if isinstance(each, float) else str(each).strip() for each in written.dropna().unique()]
     kind, example, form = _form_of(texts, raw)
@@ -49,7 +49,7 @@ def parser(written: "pd.Series[Any]", jobs: pd.DataFrame, raw: RawLog, source: s
         fitting = _fitting(form, written, jobs) or ([form.usual] if raw.from_slurm and form.usual else [])
         if form.usual not in fitting and len(fitting) != 1:
             problem = f"could be {' or '.join(fitting)}" if fitting else "does not fit the jobs' runtimes"
-            option = f", or give --column time_limit_h={name} or time_limit_days={name}" * (kind == "fraction")
+            option = f", or give --column time_limit_h={name} or time_limit_days={name}" if kind == "fraction" else ""
             raise JobriskError(
                 f"{source}: column {name} holds {example}, which {problem}. A spreadsheet may have rewritten it. "
                 f"Write the limits as D-HH:MM:SS{option}."
@@ -75,7 +75,8 @@ def _form_of(texts: list[str], raw: RawLog) -> tuple[str, str, _Form]:
     if example := next((text for text in texts if FRACTION.fullmatch(text)), None):
         readings: dict[str, Parser] = {name: partial(_in, unit) for name, unit in (("days", "d"), ("hours", "h"))}
         if raw.limit_lacks_unit:
-            return "fraction", example, _Form(readings | {"minutes": partial(_in, "min")}, "days" * raw.from_slurm)
+            usual = "days" if raw.from_slurm else ""
+            return "fraction", example, _Form(readings | {"minutes": partial(_in, "min")}, usual)
         if any(FRACTION.fullmatch(text) and re.match(r"0?[.,]|.*-", text) for text in texts):
             return "fraction", example, _Form({"days": readings["days"]})
         return "fraction", example, _Form({"seconds": values.duration_s, "days": readings["days"]}, "seconds")
@@ -88,7 +89,7 @@ def _form_of(texts: list[str], raw: RawLog) -> tuple[str, str, _Form]:
     return "", "", _Form({})
 
 
-def _fitting(form: _Form, written: "pd.Series[Any]", jobs: pd.DataFrame) -> list[str]:
+def _fitting(form: _Form, written: pd.Series[Any], jobs: pd.DataFrame) -> list[str]:
     """A job does not run for long past its limit, nor time out long before it."""
     start, end = seconds(jobs["start"]), seconds(jobs["end"])
     runtime = np.where(np.maximum(start, end) < NEVER, end - start, np.nan)

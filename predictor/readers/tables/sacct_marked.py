@@ -5,7 +5,6 @@ Nothing but the mark is trusted, so a name or path may hold anything else, even 
 
 import re
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from jobrisk.predictor.readers.tables.columns import KNOWN, Header, plain
 from jobrisk.predictor.readers.tables.sacct_layout import is_free_text
 from jobrisk.predictor.readers.text import MOST_LINE_BYTES, NO_CONTENT, Text, valid_utf8
 
-Blocks: TypeAlias = Iterator[tuple[int, bytes]]
+type Blocks = Iterator[tuple[int, bytes]]
 
 _MARK_LENGTHS = range(64, 7, -1)
 _FEWEST_NAMES = 3
@@ -53,8 +52,8 @@ def first_header(block: bytes) -> int | None:
     """Where a marked export begins, in a block of another kind."""
     octets = np.frombuffer(block, np.uint8)
     starts = np.flatnonzero(octets == ord("J"))
-    starts = starts[(starts == 0) | (octets[starts - 1] == ord("\n"))].tolist()
-    named = (at for at in starts if block.startswith((b"JobID", b"JOBID"), at))
+    starts = starts[(starts == 0) | (octets[starts - 1] == ord("\n"))]
+    named: Iterator[int] = (at for at in starts.tolist() if block.startswith((b"JobID", b"JOBID"), at))
     return next((at for at in named if header_in(block[at : block.find(b"\n", at)].decode())), None)
 
 

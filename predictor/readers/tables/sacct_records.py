@@ -63,7 +63,7 @@ class Splitter:
             return block.replace(short, _STAND_IN.encode()).replace(self._delimiter.encode(), short)
         return block
 
-    def _restored(self, cells: "pd.Series[str]") -> "pd.Series[str]":
+    def _restored(self, cells: pd.Series[str]) -> pd.Series[str]:
         if self._delimiter == ",":
             cells = cells.str.replace(_STAND_IN, ",")
         elif self._delimiter != self._layout.delimiter:

@@ -35,15 +35,14 @@ def syntax(script: Script) -> Iterator[Finding]:
     """bash is the judge, since a parser of its own would disagree with it somewhere. With -n it runs nothing."""
     if not script.shell or not (bash := shutil.which("bash", path="/bin:/usr/bin")):
         return
-    patterns = ["-O", "extglob"] * bool(
-        re.search(rb"extglob|\bsource\b|^\s*\. |\bmodule\b|^#!.*-l", script.content, re.MULTILINE)
-    )
+    may_set_extglob = re.search(rb"extglob|\bsource\b|^\s*\. |\bmodule\b|^#!.*-l", script.content, re.MULTILINE)
+    patterns = ["-O", "extglob"] if may_set_extglob else []
     try:
         text = script.content.replace(b"\r\n", b"\n")
         done = subprocess.run(
             [bash, "-n", *patterns], input=text, env={"LC_ALL": "C"}, capture_output=True, timeout=SYNTAX_TIMEOUT_S
         )
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return
     for number, said in re.findall(r"line (\d+): (.*)", done.stderr.decode(errors="replace"))[:1]:
         line = min(int(number), len(script.lines) - (script.lines[-1] == ""))

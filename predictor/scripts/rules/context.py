@@ -5,13 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 from jobrisk.predictor.scripts.directives import Finding, Option, scheduler_of
 from jobrisk.predictor.scripts.shell import Command, State, Walk
 from jobrisk.predictor.scripts.submission import Submission
 
-Rule: TypeAlias = "Callable[[Script], Iterator[Finding]]"
+type Rule = "Callable[[Script], Iterator[Finding]]"
 _NODE_LOCAL = re.compile(r"/(?:tmp|var|dev|proc|sys|run|mnt|media|local\w*|l?scratch\w*|ssd\w*|nvme\w*|node\w*)(?:/|$)")
 SUBMIT_FOLDERS = {
     "slurm": "SLURM_SUBMIT_DIR",
@@ -98,7 +97,7 @@ class Script:
         """Whether an absolute path is missing on the compute nodes too. None where they may well have it."""
         try:
             os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             nearest = path
             while not os.path.lexists(nearest):
                 nearest = os.path.dirname(nearest)
@@ -106,7 +105,7 @@ class Script:
             if any(os.path.commonpath([nearest, each]) == each for each in own if each.startswith("/") and each != "/"):
                 return True
             return None if nearest == "/" or _NODE_LOCAL.match(path) else True
-        except (OSError, ValueError):
+        except OSError, ValueError:
             pass
         return False
 

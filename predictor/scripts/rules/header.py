@@ -31,7 +31,7 @@ def line_ends(script: Script) -> Iterator[Finding]:
 def first_line(script: Script) -> Iterator[Finding]:
     if not script.content.startswith(b"#!"):
         if script.scheduler == "slurm":
-            mark = ", but with an invisible byte order mark" * script.content.startswith(b"\xef\xbb\xbf")
+            mark = ", but with an invisible byte order mark" if script.content.startswith(b"\xef\xbb\xbf") else ""
             message = f"the script does not begin with #!{mark}, so sbatch refuses it"
             yield finding(
                 "first-line", 1, message, "make #!/bin/bash the very first line", certain=script.has_directives

@@ -216,13 +216,9 @@ def test_anonymize_leaves_no_user_account_name_or_path(jobrisk, site, tmp_path, 
     assert stat.S_IMODE((tmp_path / "r.html").stat().st_mode) == 0o600
 
 
-def test_a_folder_that_may_not_be_entered_is_a_plain_error(jobrisk, monkeypatch):
-    def refuse(path):
-        raise PermissionError(13, "Permission denied", str(path))
-
-    monkeypatch.setattr("pathlib.Path.is_dir", refuse)
+def test_a_folder_that_may_not_be_entered_is_a_plain_error(jobrisk, close):
+    close("closed")
     said = jobrisk("audit", "--slurm", "--report", "closed/r.html", status=2).stderr
-    monkeypatch.undo()
     assert "closed: Permission denied" in said
 
 
