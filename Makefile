@@ -11,15 +11,15 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "jobrisk needs Python 3.15 or later: see docs/install.md, or try make PYTHON=python3.15")'
 	@# An environment that an older Python made is replaced.
 	$(BIN)/python -c 'import pip, sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null || $(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
-	touch $@
+	$(BIN)/pip install --quiet --quiet --editable '.[dev]' --config-settings editable_mode=strict
+	@touch $@
 
 demo: install
 	$(BIN)/jobrisk demo
 
 # One thread for each test process: OpenMP is very slow on shared cores.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Needs Chromium on the PATH.
 test-browser: install

@@ -209,9 +209,12 @@ def shifted_copies(jobs: pd.DataFrame) -> tuple[int, ShiftedTimesError | None]:
     order = np.lexsort((*times[::-1], job))
     submission = pd.factorize(_keyed(job, times[0]))[0]
     order, runs = order[~pd.Index(submission[order]).duplicated()], np.bincount(submission)[submission]
-    first, second = (rows[job[order[:-1]] == job[order[1:]]] for rows in (order[:-1], order[1:]))
+    in_order = job[order]
+    pairs = np.flatnonzero(in_order[:-1] == in_order[1:])
+    first, second = order[pairs], order[pairs + 1]
     clusters = Distinct(jobs["cluster"]).places
-    one_cluster = (clusters[first] == clusters[second]) | (np.minimum(clusters[first], clusters[second]) < 0)
+    here, there = clusters[first], clusters[second]
+    one_cluster = (here == there) | (here < 0) | (there < 0)
     first, second = first[one_cluster], second[one_cluster]
 
     gaps, known = times[:, second] - times[:, first], (times[:, first] < NEVER) & (times[:, second] < NEVER)
@@ -221,7 +224,8 @@ def shifted_copies(jobs: pd.DataFrame) -> tuple[int, ShiftedTimesError | None]:
     alike = (~known | (np.abs(gaps - offset) <= slack)).all(axis=0) & (~known[2] | (states[first] == states[second]))
     since_end, submits = times[0, second] - times[2, first], times[0, first]
     # A job from scrontab is submitted again as it ends. And any job that has ended may be waiting to run again.
-    requeued = np.isin(job[first], job[first[(since_end >= 0) & (since_end <= _REQUEUE_S)]])
+    at_once, of_first = (since_end >= 0) & (since_end <= _REQUEUE_S), job[first]
+    requeued = np.isin(of_first, of_first[at_once])
     requeued |= (since_end >= 0) & (times[1:, second].min(axis=0) == NEVER)
     copied = alike & ~requeued & (offset > 0) & (offset < DAY)
     copies = np.minimum(runs[first], runs[second])

@@ -37,7 +37,9 @@ class Chains:
         for links in self._each:
             earlier = np.array(links.timeouts_back_from(links.links[:-1]))
             in_chain = np.flatnonzero(earlier[-1] >= 0)
-            found.append(links.rows[np.union1d(earlier[:, in_chain], in_chain[links.timed_out[in_chain]])])
+            timed_out = links.timed_out[in_chain]
+            places = np.union1d(earlier[:, in_chain], in_chain[timed_out])
+            found.append(links.rows[places])
         return np.unique(np.concatenate(found))
 
 

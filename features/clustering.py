@@ -107,7 +107,7 @@ class _Entry(NamedTuple):
     cluster: int = 0
 
 
-_DTYPES = dict(zip(_Entry._fields, ("uint64", "int64", "str", "uint64", "str", "uint64"), strict=True))
+CLUSTER_DTYPES = dict(zip(_Entry._fields, ("uint64", "int64", "str", "uint64", "str", "uint64"), strict=True))
 
 
 class Clusters:
@@ -119,8 +119,8 @@ class Clusters:
     """
 
     def __init__(self, table: pd.DataFrame | None = None) -> None:
-        table = pd.DataFrame(columns=list(_DTYPES)) if table is None else table
-        self._table = table.astype(_DTYPES).sort_values(["scope", "first_seen", "key"], ignore_index=True)
+        table = pd.DataFrame(columns=list(CLUSTER_DTYPES)) if table is None else table
+        self._table = table.astype(CLUSTER_DTYPES).sort_values(["scope", "first_seen", "key"], ignore_index=True)
         self._columns = {name: self._table[name].to_numpy() for name in ("scope", "first_seen", "id", "cluster")}
         self._texts = {name: pa.array(self._table[name]) for name in ("key", "user")}
         self._by_id = np.argsort(self._columns["id"])
@@ -133,7 +133,7 @@ class Clusters:
         if not self.added:
             return self._table
         # As objects, since pandas would round a mix of small and large hashes through floats.
-        added = pd.DataFrame(list(self.added.values()), dtype=object).astype(_DTYPES)
+        added = pd.DataFrame(list(self.added.values()), dtype=object).astype(CLUSTER_DTYPES)
         return pd.concat([self._table[~self._table["id"].isin(added["id"])], added], ignore_index=True)
 
     def of(self, ids: Hashes) -> Hashes:
@@ -167,7 +167,9 @@ class Clusters:
         if not len(self._ids):
             return np.full(ids.shape, default)
         places = places_in(self._ids, ids)
-        return np.where(places >= 0, self._columns[column][self._by_id[places]], default)
+        rows = self._by_id[places]
+        values = self._columns[column][rows]
+        return np.where(places >= 0, values, default)
 
     def _assigned(self, fresh: list[_Entry]) -> dict[int, _Entry]:
         """The clusters of one scope's new keys, which are in order, and of its known keys that came no earlier."""

@@ -54,8 +54,23 @@ def last(query: AsOfQuery, groups: Groups, mark: str | None = None) -> Ints:
     return query.once(_last, groups, mark)
 
 
+def log_time_between(earlier: Floats | Ints, later: Floats | Ints) -> Floats:
+    seconds = later - earlier
+    return np.asarray(np.log1p(seconds))
+
+
 def since_last(query: AsOfQuery, groups: Groups, mark: str | None = None) -> Floats:
-    return np.asarray(np.log1p(query.as_of - query.own.end[last(query, groups, mark)]))
+    return log_time_between(query.own.end[last(query, groups, mark)], query.as_of)
+
+
+def submitted_after_end(query: AsOfQuery, groups: Groups) -> Floats:
+    seconds = query.jobs.submit - query.own.end[last(query, groups)]
+    return np.asarray(np.arcsinh(seconds))
+
+
+def last_exit_code(query: AsOfQuery, groups: Groups) -> Floats:
+    code = query.own.exit_code[last(query, groups)]
+    return np.log1p(np.abs(code))
 
 
 def last_runtime(query: AsOfQuery, groups: Groups, mark: str | None = None) -> Floats:
@@ -65,7 +80,8 @@ def last_runtime(query: AsOfQuery, groups: Groups, mark: str | None = None) -> F
 def typical_runtime(query: AsOfQuery, groups: Groups) -> Floats:
     ended = query.ended(groups)
     timed = ended.total("timed", 8)
-    return np.asarray(ended.total("log_runtime", 8) / np.where(timed > 0, timed * LOG_STEPS, np.nan))
+    steps: Floats = np.where(timed > 0, timed * LOG_STEPS, np.nan)
+    return np.asarray(ended.total("log_runtime", 8) / steps)
 
 
 def last_two_runtime(query: AsOfQuery, groups: Groups) -> Floats:
@@ -83,7 +99,7 @@ def failures_in_a_row(query: AsOfQuery, groups: Groups) -> Floats:
 
 
 def submit_gap(query: AsOfQuery, groups: Groups, back: int) -> Floats:
-    return np.asarray(np.log1p(query.jobs.submit - query.own.submit[query.submitted_earlier(groups).last(back=back)]))
+    return log_time_between(query.own.submit[query.submitted_earlier(groups).last(back=back)], query.jobs.submit)
 
 
 def previous_outcome(query: AsOfQuery, groups: Groups) -> Floats:
@@ -94,7 +110,9 @@ def previous_outcome(query: AsOfQuery, groups: Groups) -> Floats:
 def previous_ran(query: AsOfQuery, groups: Groups) -> Floats:
     previous = query.submitted_earlier(groups).last()
     start, end = query.own.start[previous], query.own.end[previous]
-    return np.asarray(np.log1p(np.where(start < query.as_of, np.minimum(end, query.as_of) - start, np.nan)))
+    until: Floats = np.minimum(end, query.as_of)
+    began: Floats = np.where(start < query.as_of, start, np.nan)
+    return log_time_between(began, until)
 
 
 def _last_starts(query: AsOfQuery, groups: Groups) -> tuple[Ints, Bools, Bools, Bools]:
@@ -153,7 +171,8 @@ def largest_granted(query: AsOfQuery, groups: Groups, mark: str) -> Floats:
 
 
 def at_submission(query: AsOfQuery, groups: Groups, name: str) -> Floats:
-    return np.asarray(np.where(query.jobs.submit >= query.user_floor, getattr(query.context, name), np.nan))
+    values: Floats = getattr(query.context, name)
+    return np.where(query.jobs.submit >= query.user_floor, values, np.nan)
 
 
 def against_limit(compute: partial[Floats]) -> partial[Floats]:
@@ -212,13 +231,13 @@ FEATURES = [
         "submitted_after_end",
         APPLICATION,
         "How soon after the last job's end this one was submitted",
-        lambda query, groups: np.arcsinh(query.jobs.submit - query.own.end[last(query, groups)]),
+        submitted_after_end,
     ),
     Feature(
         "last_exit_code",
         CLOSEST,
         "The last job's exit code",
-        lambda query, groups: np.log1p(np.abs(query.own.exit_code[last(query, groups)])),
+        last_exit_code,
     ),
     *(
         Feature(

@@ -33,7 +33,8 @@ def _last_peaks(query: AsOfQuery) -> dict[str, Floats]:
 
 def _like_peaks(query: AsOfQuery) -> dict[str, Floats]:
     rows: Ints = np.hstack([query.ended((group,))[0].newest(count) for group, count in NEWEST.items()])
-    peaks, gaps, found = query.own.log_peak[rows], neighbours.gaps(query, slice(None), rows, _PLACE), dict[str, Floats]()
+    peaks, gaps = query.own.log_peak[rows], neighbours.gaps(query, slice(None), rows, _PLACE)
+    found: dict[str, Floats] = {}
     order = np.argsort(peaks, axis=1, kind="stable")
     for view in VIEWS:
         weights = neighbours.likeness(gaps, view) * ~np.isnan(peaks)

@@ -97,8 +97,11 @@ def _runtimes(query: AsOfQuery, part: slice, rows: Ints, weights: Floats) -> dic
     """The neighbours' runtimes as they would be under the queried job's limit."""
     limit, ran = query.log_size["time_limit_s"][part, None], query.own.log_runtime[rows]
     weights = weights * ~np.isnan(ran)
-    longer = np.fmax(ran, np.minimum(limit, ran + np.log(MOST_AFTER_TIMEOUT, dtype=np.float32)))
-    ran = np.fmin(np.where(query.own.marks["timed_out"][rows], longer, ran), limit + 0.02)
+    timed_out, most = query.own.marks["timed_out"][rows], ran + np.log(MOST_AFTER_TIMEOUT, dtype=np.float32)
+    allowed: Floats = np.minimum(limit, most)
+    longer: Floats = np.fmax(ran, allowed)
+    ran = np.where(timed_out, longer, ran)
+    ran = np.fmin(ran, limit + 0.02)
     # Floats that are not negative sort as their bits do, so each weight can ride along in the low half of an integer.
     pairs = np.stack([weights, np.where(weights > 0, ran, 0)], axis=-1, dtype="<f4")
     pairs.view("<i8").sort(axis=1)

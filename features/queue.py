@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from jobrisk.features.arrays import Floats, Ints
-from jobrisk.features.history import JOB, REQUEST_FEATURES
+from jobrisk.features.history import JOB, REQUEST_FEATURES, log_time_between
 from jobrisk.features.query import AsOfQuery, Feature, Groups
 from jobrisk.features.timeline import LOG_STEPS, QUEUE_GROUPS, cpus_and_minutes
 from jobrisk.features.vocabulary import DAY, HOUR
@@ -41,16 +41,33 @@ def running_work(query: AsOfQuery, groups: Groups) -> Floats:
 
 def recent_mean(query: AsOfQuery, groups: Groups, mark: str, newest: int, event: str = "began") -> Floats:
     recent = query.queued(event, groups, recent=True)
-    return np.asarray(recent.total(mark, newest) / np.where(recent.count > 0, np.minimum(recent.count, newest), np.nan))
+    count: Ints = np.minimum(recent.count, newest)
+    mean: Floats = recent.total(mark, newest) / np.where(count > 0, count, np.nan)
+    return mean
 
 
 def last(query: AsOfQuery, groups: Groups, event: str) -> Ints:
     return query.queued(event, groups, recent=True).last()
 
 
+def last_wait(query: AsOfQuery, groups: Groups) -> Floats:
+    wait = query.site.queue.wait[last(query, groups, "began")]
+    return np.log1p(wait)
+
+
+def since_start(query: AsOfQuery, groups: Groups) -> Floats:
+    return log_time_between(query.site.queue.start[last(query, groups, "began")], query.as_of)
+
+
+def since_submit(query: AsOfQuery, groups: Groups) -> Floats:
+    return log_time_between(query.site.queue.submit[last(query, groups, "came")], query.as_of)
+
+
 def previous_wait(query: AsOfQuery, groups: Groups) -> Floats:
     previous, queue = last(query, groups, "came"), query.site.queue
-    return np.asarray(np.log1p(np.minimum(queue.left[previous], query.as_of) - queue.submit[previous]))
+    came, left = queue.submit[previous], queue.left[previous]
+    waited: Ints = np.minimum(left, query.as_of) - came
+    return np.log1p(waited)
 
 
 def _logged(measure: partial[Floats] | partial[Ints]) -> partial[Floats]:
@@ -79,13 +96,13 @@ FEATURES = [
         "last_wait",
         QUEUE_GROUPS,
         "How long the last job to start had waited",
-        lambda query, groups: np.log1p(query.site.queue.wait[last(query, groups, "began")]),
+        last_wait,
     ),
     Feature(
         "since_start",
         QUEUE_GROUPS,
         "The time since a job last started",
-        lambda query, groups: np.log1p(query.as_of - query.site.queue.start[last(query, groups, "began")]),
+        since_start,
     ),
     *(
         feature
@@ -134,7 +151,7 @@ FEATURES = [
         "since_submit",
         OWN,
         "The time since the last submission",
-        lambda query, groups: np.log1p(query.as_of - query.site.queue.submit[last(query, groups, "came")]),
+        since_submit,
     ),
     Feature("previous_wait", OWN, "How long the last submission has waited", previous_wait),
     Feature(

@@ -30,6 +30,16 @@ def _elapsed(query: AsOfQuery, groups: Groups = JOB) -> Floats:
     return np.log1p(query.elapsed)
 
 
+def _limit_used(query: AsOfQuery, groups: Groups) -> Floats:
+    limit: Floats = np.maximum(query.jobs.size("time_limit_s"), 1)
+    return query.elapsed / limit
+
+
+def _time_left(query: AsOfQuery, groups: Groups) -> Floats:
+    left: Floats = np.maximum(query.jobs.size("time_limit_s") - query.elapsed, 0)
+    return np.log1p(left)
+
+
 def survivors(query: AsOfQuery) -> tuple[Ints, Bools]:
     """For each of SURVIVOR_GROUPS and each job: earlier jobs, newest first, and which of them had run as long."""
     rows = query.lasted().newest(NEWEST_SURVIVORS)
@@ -86,10 +96,10 @@ def _by_likeness(query: AsOfQuery) -> dict[str, Floats]:
 def _by_share(query: AsOfQuery) -> dict[str, Floats]:
     """For a user who varies the limit, it is the share used that tells."""
     own, rows = query.own, query.ended(BY_SHARE_GROUPS).newest(BY_SHARE_JOBS)
-    limit: Floats = own.log_size["time_limit_s"][rows] - query.log_size["time_limit_s"][:, None]
-    cpus: Floats = own.log_size["cpus"][rows] - query.log_size["cpus"][:, None]
+    limit, cpus = (own.log_size[name][rows] - query.log_size[name][:, None] for name in ("time_limit_s", "cpus"))
     as_far = (own.log_runtime[rows] - _elapsed(query)[:, None] >= limit) & own.marks["labelled"][rows]
-    weights = _faded(as_far) * np.exp(-np.fmin(np.abs(limit), 3) - 0.5 * np.fmin(np.abs(cpus), 3))
+    limit_gap, cpus_gap = (np.asarray(np.fmin(abs(gap), 3)) for gap in (limit, cpus))
+    weights = _faded(as_far) * np.exp(-limit_gap - 0.5 * cpus_gap)
     support = weights.sum(axis=-1)
     return {
         "as_far_support": np.log1p(support),
@@ -129,7 +139,7 @@ FEATURES = [
         "limit_used",
         JOB,
         "The share of its limit that it has used",
-        lambda query, _: query.elapsed / np.maximum(query.jobs.size("time_limit_s"), 1),
+        _limit_used,
     ),
     Feature(
         "elapsed_vs_limit",
@@ -141,7 +151,7 @@ FEATURES = [
         "time_left",
         JOB,
         "The time until its limit",
-        lambda query, _: np.log1p(np.maximum(query.jobs.size("time_limit_s") - query.elapsed, 0)),
+        _time_left,
     ),
     *Feature.family(
         _fates,

@@ -41,7 +41,8 @@ LATER = {
     # True where the log had no start times, so that a missing start does not mean "never ran".
     "start_unknown": "bool",
 }
-DTYPES: dict[str, Any] = AT_SUBMISSION | LATER
+DTYPES: dict[str, Any] = {name: pd.api.types.pandas_dtype(kind) for name, kind in (AT_SUBMISSION | LATER).items()}
+_EMPTY = {name: pd.array([], dtype) for name, dtype in DTYPES.items()}
 KEY = ["cluster", "job_id", "submit"]
 REQUIRED = ("job_id", "user", "submit", "end", "state")
 TIMES = ("submit", "start", "end")
@@ -49,7 +50,7 @@ SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
 HALF_WRITTEN = "half_written"
 """A column beside the table's own. For a last line without its line break, it names the column that may be cut."""
 SCHEDULER = "scheduler"
-"""The key, in a job table's `attrs`, of the scheduler whose log it was read from."""
+"""The key, in a job table's `attrs`, of the scheduler whose log had its newest job."""
 DIRECTIVES = "directives"
 """A further column of the jobs to score: in which scheduler's words to advise on each."""
 
@@ -60,12 +61,17 @@ NEVER = 2**40
 def complete(jobs: pd.DataFrame) -> pd.DataFrame:
     """Typed columns as a job table: every column present, in order, with its dtype."""
 
-    def column(name: str) -> pd.Series[Any]:
+    if list(jobs.dtypes.items()) == list(DTYPES.items()):
+        return jobs.copy(deep=False)
+
+    def column(name: str) -> Any:
+        if name == "start_unknown" and name not in jobs:
+            return np.zeros(len(jobs), dtype=bool)
         if name not in jobs:
-            return pd.Series(False if name == "start_unknown" else None, jobs.index, DTYPES[name])
+            return _EMPTY[name].take(np.full(len(jobs), -1), allow_fill=True)
         return found if (found := jobs[name]).dtype == DTYPES[name] else found.astype(DTYPES[name])
 
-    table = pd.DataFrame({name: column(name) for name in DTYPES}, copy=False)
+    table = pd.DataFrame({name: column(name) for name in DTYPES}, jobs.index, copy=False)
     table.attrs = jobs.attrs
     return table
 

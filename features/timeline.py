@@ -169,7 +169,9 @@ class UserHistory:
         """For jobs of these users, whether or not they are in this history."""
         submitted, ended = self.submits.window(codes[_USER], None, submit), self.ends.window(codes[:2], None, submit)
         own, like = ended.last()
-        since = np.fmin(submit - np.array([self.submit[submitted.last()[0]], self.end[own]]), CONTEXT_S)
+        last_submit, last_end = self.submit[submitted.last()[0]], self.end[own]
+        gaps: Floats = submit - np.array([last_submit, last_end])
+        since = np.fmin(gaps, CONTEXT_S)
         unfinished = (submitted.count - self._settled.window(codes[_USER], None, submit).count)[0]
         last_outcome = np.where(submit - self.end[like] <= CONTEXT_S, self.outcome[like], -0.5)
         return Context(*np.array([*np.log1p(since), np.log1p(unfinished), last_outcome], dtype=np.float32))

@@ -135,30 +135,32 @@ class RuntimeModel:
         columns = {name: _seconds(frame, regressor.predict(frame)) for name, regressor in self.estimates.items()}
         # What a job needs does not grow with what it asks for, so a bound that is fed back as the limit settles.
         longest, limit = frame.amount("user.longest_100_runtime"), frame.jobs.size("time_limit_s")
-        most = np.fmin(
-            np.maximum(limit, NEED_AFTER_TIMEOUT * np.nan_to_num(longest)),
-            NEED_AFTER_TIMEOUT * np.fmax(longest, frame.amount("site.largest_runtime")),
-        )
-        runtime: Floats = np.fmin(columns["runtime_s"], np.maximum(most, 1))
-        columns["runtime_s"] = runtime
+        by_user: Floats = np.maximum(limit, NEED_AFTER_TIMEOUT * np.nan_to_num(longest))
+        on_site: Floats = np.fmax(longest, frame.amount("site.largest_runtime"))
+        most: Floats = np.fmin(by_user, NEED_AFTER_TIMEOUT * on_site)
+        runtime = columns["runtime_s"] = np.asarray(np.fmin(columns["runtime_s"], most.clip(min=1)))
         if self.need:
             bound = np.expm1(self.need.predict(frame))
         else:
             bound = np.fmax(frame.jobs.size("time_limit_s"), THIN_HISTORY_MARGIN * runtime)
-        columns["runtime_bound_s"] = np.ceil(np.maximum(np.fmin(bound, most), runtime).round(3))
+        bound = np.fmin(bound, most)
+        columns["runtime_bound_s"] = np.ceil(np.maximum(bound, runtime).round(3))
         unknown = (frame.site.no_runtimes[0] < frame.as_of) & (frame.as_of <= frame.site.no_runtimes[1])
         return {name: np.where(unknown, np.nan, values) for name, values in columns.items()}
 
 
 def _seconds(frame: FeatureFrame, log_runtime: Floats) -> Floats:
     limit = np.log1p(frame.jobs.size("time_limit_s"))
-    return np.asarray(np.maximum(np.expm1(np.fmin(log_runtime, limit + _OVERRUN)), 1).round())
+    capped: Floats = np.fmin(log_runtime, limit + _OVERRUN)
+    seconds: Floats = np.maximum(np.expm1(capped), 1)
+    return seconds.round()
 
 
 def accuracy(estimate: Floats, actual: Floats) -> Floats:
     """The shorter over the longer. Both are in seconds, and count as at least 1."""
     estimate, actual = np.maximum(estimate, 1), np.maximum(actual, 1)
-    return np.asarray(np.minimum(estimate, actual) / np.maximum(estimate, actual))
+    shorter, longer = np.minimum(estimate, actual), np.maximum(estimate, actual)
+    return np.asarray(shorter / longer)
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ class Columns:
         for at in range(len(places)):
             kept[at] = not (alike[at, :at] & kept[:at]).any()
         places = places[kept] if len(places) else np.array([frame.features.columns["waited"]])
-        return cls(places, np.where(np.isnan(highest[places]), np.nan, np.median(some[:, places], axis=0)))
+        has_gaps, medians = np.isnan(highest[places]), np.median(some[:, places], axis=0)
+        return cls(places, np.where(has_gaps, np.nan, medians))
 
     def of(self, frame: FeatureFrame) -> Floats:
         matrix = frame.matrix.take(self.places, axis=1)

@@ -73,7 +73,7 @@ class Predictor:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._store = Store(Path(folder))
         self._loaded: tuple[str, Fit] | None = None
-        self._store.read(lambda manifest: None)
+        self._store.read(lambda manifest: None, even_if_damaged=True)
 
     @classmethod
     def train(
@@ -92,7 +92,7 @@ class Predictor:
         ----------
         logs, reading : as for `read_jobs`.
         folder : where the store goes. The jobs of a store that is there already are kept.
-        settings : the method, labels and windows. The store keeps them.
+        settings : the method, labels and windows. The store keeps them. Default: those of the existing store.
         replace : delete the jobs of an existing store instead.
         track : wraps each long loop, for a progress bar.
         """
@@ -102,7 +102,7 @@ class Predictor:
         training.train(
             store,
             lambda: Arrival(require_jobs(read_records(logs, carried=carried, **reading), logs), carried=carried),
-            settings or Settings(),
+            settings or store.settings(),
             timezone,
             int(time.time()),
             Runner(track),
@@ -139,7 +139,7 @@ class Predictor:
         training.train(
             store,
             lambda: _arrival(fetched, now),
-            settings or Settings(),
+            settings or store.settings(),
             timezone,
             int(time.time()),
             runner,
@@ -165,7 +165,7 @@ class Predictor:
 
     @property
     def manifest(self) -> Manifest:
-        return self._store.read(lambda manifest: manifest)
+        return self._store.read(lambda manifest: manifest, even_if_damaged=True)
 
     @property
     def windows(self) -> tuple[FitRecord, ...]:
@@ -178,8 +178,7 @@ class Predictor:
 
     def status(self, now: str | datetime | None = None) -> Status:
         """Whether the store is kept up, and how well its models have predicted the jobs of the last weeks."""
-        as_of = self.moment(now)
-        return self._store.read(lambda manifest: status(self._store, manifest, as_of))
+        return status(self._store, self.moment(now))
 
     def audit(
         self,

@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 import shutil
 
@@ -7,7 +8,27 @@ from click.testing import CliRunner
 
 from jobrisk.predictor import Predictor, synthetic_site
 from jobrisk.predictor.cli import main
-from rough import roughly
+from rough import LEARNERS, barely, each_fit_once, failure_alone, roughly
+
+
+def pytest_collection_finish():
+    """The tests already keep every core busy. The garbage collector is set as in a command's process."""
+    os.environ["JOBRISK_THREADS"] = "1"
+    gc.set_threshold(100_000)
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_fit_twice():
+    with each_fit_once():
+        yield
+
+
+@pytest.fixture
+def fresh_fits(monkeypatch):
+    """For a test that two fits agree, which a remembered one would make true."""
+    for learner, fit in LEARNERS.items():
+        monkeypatch.setattr(learner, "__init__", fit)
 
 
 @pytest.fixture(scope="session")
@@ -61,4 +82,16 @@ def close(monkeypatch):
 @pytest.fixture
 def rough_models():
     with roughly():
+        yield
+
+
+@pytest.fixture
+def bare_models():
+    with barely():
+        yield
+
+
+@pytest.fixture
+def only_failure():
+    with failure_alone():
         yield

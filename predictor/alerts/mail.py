@@ -1,9 +1,11 @@
 """An alert as a mail, handed to the local sendmail."""
 
+import logging
 import os
 import re
 import shutil
 import subprocess
+import tempfile
 import textwrap
 from dataclasses import dataclass
 from email.message import EmailMessage
@@ -20,6 +22,11 @@ _CLOSING = (
     "This is a forecast from how earlier jobs ended, and it can be wrong. Nothing has been done to your job, and you "
     "will get no other mail from jobrisk about it."
 )
+_log = logging.getLogger(__name__)
+
+
+class UnconfirmedError(JobriskError):
+    """The mail may or may not have gone."""
 
 
 class NotSentError(JobriskError):
@@ -49,27 +56,37 @@ class Mailer:
 
     def send(self, alert: Alert, address: str) -> None:
         try:
-            done = subprocess.run(
-                [self.sendmail, "-i", "--", address],
-                input=self._message(alert, address).as_bytes(),
-                capture_output=True,
-                timeout=TIMEOUT_S,
-            )
+            status, said = self._handed_over(self._message(alert, address), address)
         except OSError as error:
             raise NotSentError(f"{self.sendmail} cannot be run: {error.strerror}") from error
         except subprocess.TimeoutExpired as error:
-            raise JobriskError(f"{self.sendmail} gave no answer in {TIMEOUT_S} s") from error
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip()[:300]
-            raise NotSentError(f"{self.sendmail} failed for {address} (status {done.returncode}): {said}")
+            raise UnconfirmedError(f"{self.sendmail} gave no answer for {address} in {TIMEOUT_S} s") from error
+        if status < 0:
+            raise UnconfirmedError(f"{self.sendmail} was killed by signal {-status} while it had a mail for {address}")
+        if status == os.EX_TEMPFAIL:
+            # Some other mail agents mean by it that they have not kept the mail, so it is worth a word.
+            queued = f"{self.sendmail} answered {status} for {address}, so the mail is taken to be queued"
+            _log.warning(f"{queued}: {said}" if said else f"{queued}.")
+        elif status:
+            raise NotSentError(f"{self.sendmail} failed for {address} (status {status}): {said}")
+
+    def _handed_over(self, message: EmailMessage, address: str) -> tuple[int, str]:
+        """By files. With pipes, our being killed could cut the mail, and a delivery in the background hold us up."""
+        with tempfile.TemporaryFile() as mail, tempfile.TemporaryFile() as answer:
+            mail.write(message.as_bytes())
+            mail.seek(0)
+            command = [self.sendmail, "-i", "--", address]
+            status = subprocess.run(command, stdin=mail, stdout=answer, stderr=answer, timeout=TIMEOUT_S).returncode
+            answer.seek(0)
+            return status, answer.read(300).decode(errors="replace").strip()
 
     def _message(self, alert: Alert, address: str) -> EmailMessage:
-        message, where = EmailMessage(), for_terminal(f"On {alert.cluster}, your" if alert.cluster else "Your")
+        message, where = EmailMessage(), f"On {alert.cluster}, your" if alert.cluster else "Your"
         message["To"] = address
         if self.sender:
             message["From"] = self.sender
         # In a header, "=?" begins an encoded word, which could decode to anything.
-        message["Subject"] = f"Your {alert.headline}".replace("=?", "= ?")
+        message["Subject"] = for_terminal(f"Your {alert.headline}").replace("=?", "= ?")
         message["Auto-Submitted"] = "auto-generated"
         details = "\n".join(_wrapped(line, indent=8) for line in alert.lines())
         message.set_content(f"{_wrapped(f'{where} {alert.headline}.')}\n\n{details}\n\n{_wrapped(_CLOSING)}\n")
@@ -77,4 +94,6 @@ class Mailer:
 
 
 def _wrapped(text: str, indent: int = 0) -> str:
-    return textwrap.fill(text, 76, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+    return textwrap.fill(
+        for_terminal(text), 76, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+    )

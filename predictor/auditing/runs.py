@@ -94,8 +94,10 @@ def _described(
 
 def chance_of_so_many(count: Floats, trials: Floats, expected: Floats) -> Floats:
     """The binomial chance of at least `count`, which may be fractional. Trials of unequal odds would give less."""
-    tail = betainc(np.maximum(count, 1e-9), np.maximum(trials - count, 0) + 1, np.clip(expected / trials, 1e-9, 1))
-    return np.asarray(np.where(count > expected, tail, 1.0))
+    tail: Floats = betainc(
+        np.maximum(count, 1e-9), np.maximum(trials - count, 0) + 1, np.clip(expected / trials, 1e-9, 1)
+    )
+    return np.where(count > expected, tail, 1.0)
 
 
 def costliest(table: pd.DataFrame) -> pd.DataFrame:

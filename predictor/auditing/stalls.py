@@ -84,7 +84,7 @@ def _stalls(jobs: pd.DataFrame, gaps: list[Span], since: int, until: int) -> Ite
     in_use = pd.DataFrame(load.at(hours), columns=sizes)
     in_use = in_use[in_use > 0.5]
     usual_by_month = in_use.groupby(hours // _USUAL_SPAN_S).median().clip(upper=in_use.median(), axis=1).fillna(0.5)
-    left = np.minimum(np.minimum(jobs["start"], jobs["end"]), jobs["submit"] + LOST_AFTER_S)
+    left = jobs[["start", "end"]].assign(lost=jobs["submit"] + LOST_AFTER_S).min(axis=1)
     patient = jobs.assign(left=left)[left - jobs["submit"] >= STEP_S]
     shortest = _shortest(start)
     for first, last in pauses:

@@ -1,7 +1,6 @@
 """The `jobrisk` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import logging
-import sys
 from typing import Any
 
 import click
@@ -19,13 +18,13 @@ from jobrisk.predictor.cli.status import status
 from jobrisk.predictor.cli.train import train, update
 from jobrisk.predictor.cli.watch import watch
 from jobrisk.predictor.cli.why import why
+from jobrisk.predictor.output.terminal import say
 from jobrisk.predictor.output.wording import for_terminal
 
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # sys.stderr is looked up each time, because a progress bar replaces it while it runs.
-        print(for_terminal(record.getMessage()), file=sys.stderr, flush=True)
+        say(record.getMessage(), to_stderr=True)
 
 
 class _Commands(click.Group):

@@ -1,23 +1,19 @@
 """`jobrisk audit`."""
 
-import json
-import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
+lazy from dataclasses import astuple, fields
 
 import click
-lazy import pandas as pd
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.output.terminal import progress, say_csv, say_json
 from jobrisk.predictor.readers.options import Reading
 lazy from jobrisk.predictor.api import Predictor, audit_slurm, write_report
 lazy from jobrisk.predictor.auditing import summary
 lazy from jobrisk.predictor.auditing.findings import Finding
 lazy from jobrisk.predictor.auditing.report import audit_document
 lazy from jobrisk.predictor.output.document import show_document
-lazy from jobrisk.predictor.output.tables import write_csv
-lazy from jobrisk.predictor.output.terminal import progress
 
 
 @click.command()
@@ -53,14 +49,13 @@ def audit(
             result = summary.audit(logs, options.settings_from(given).policy, **chosen, **reading)
         else:
             predictor, chosen["timezone"] = Predictor(model) if model else None, reading["timezone"]
-            policy = options.settings_from(given, predictor.manifest.settings.policy if predictor else None).policy
+            policy = options.settings_from(given, predictor.manifest.settings if predictor else None).policy
             result = predictor.audit(policy, **chosen) if predictor else audit_slurm(policy, track=track, **chosen)
     if report:
         write_report(result, report)
     if output_format == "json":
-        click.echo(json.dumps(result.to_dict(), indent=1))
+        say_json(result.to_dict())
     elif output_format == "csv":
-        findings = pd.DataFrame(result.findings, columns=[field.name for field in fields(Finding)])
-        write_csv(findings.assign(who=findings["who"].map(" | ".join).astype("str")), sys.stdout)
+        say_csv((field.name for field in fields(Finding)), map(astuple, result.findings), separator=" | ")
     else:
         show_document(audit_document(result))

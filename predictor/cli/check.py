@@ -1,13 +1,14 @@
 """`jobrisk check`."""
 
-import json
 import sys
 from pathlib import Path
+lazy import json
 
 import click
 
 from jobrisk.features.errors import JobriskError
-from jobrisk.predictor.output.wording import counted, for_terminal
+from jobrisk.predictor.output.terminal import say, say_json
+from jobrisk.predictor.output.wording import counted
 lazy from jobrisk.predictor.output.hook import framed
 lazy from jobrisk.predictor.scripts.check import Checked, check_script
 lazy from jobrisk.predictor.scripts.directives import Finding
@@ -32,7 +33,7 @@ def check(scripts: tuple[Path, ...], portable: bool, output_format: str) -> None
         try:
             checked = check_script(script, portable=portable)
         except JobriskError as error:
-            click.echo(f"Error: {for_terminal(str(error))}", err=True)
+            say(f"Error: {error}", to_stderr=True)
             status = status or 1
             continue
         status = HAS_AN_ERROR if checked.errors else status
@@ -44,20 +45,20 @@ def check(scripts: tuple[Path, ...], portable: bool, output_format: str) -> None
                 counted(len(checked.findings) - len(checked.errors), "note"),
             )
             summary = f"{errors}, {notes}" if checked.findings else "no mistake found"
-            click.echo(f"{laid_out(script, checked, checked.findings)}{for_terminal(str(script))}: {summary}")
+            say(*laid_out(script, checked, checked.findings), f"{script}: {summary}")
     if output_format == "json" and (answers or len(scripts) > 1):
-        click.echo(json.dumps(answers if len(scripts) > 1 else answers[0], indent=1))
+        say_json(answers if len(scripts) > 1 else answers[0])
     sys.exit(status)
 
 
-def laid_out(script: Path, checked: Checked, findings: list[Finding]) -> str:
+def laid_out(script: Path, checked: Checked, findings: list[Finding]) -> list[str]:
     lines = []
     for each in findings[:MOST_SHOWN]:
         source = checked.lines[each.line - 1].expandtabs(4)[:_LONGEST_LINE]
         lines += [f"{script}:{each.line}: {each.level}: {each.message} [{each.rule}]", f"{each.line:5} | {source}"]
         lines += [f"      = fix: {each.fix}", ""]
     lines += [f"... and {len(findings) - MOST_SHOWN:,} more", ""] if len(findings) > MOST_SHOWN else []
-    return "".join(f"{for_terminal(line)}\n" for line in lines)
+    return lines
 
 
 @click.command("check-for-hook", hidden=True)
@@ -69,6 +70,5 @@ def check_for_hook() -> None:
     if script and "wrap" not in given and Path(script).is_file():
         errors = check_script(script, options={name: str(value) for name, value in given.items() if value}).errors
         errors = [each for each in errors if each.rule not in _SETTLED_BY_SBATCH][:MOST_IN_THE_HOOK]
-        click.echo(
-            framed([f"error: {script}:{each.line}: {each.message}. Fix: {each.fix}." for each in errors]), nl=False
-        )
+        lines = [f"error: {script}:{each.line}: {each.message}. Fix: {each.fix}." for each in errors]
+        say(*framed(lines).splitlines())

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.output.terminal import progress
 from jobrisk.predictor.readers.options import Reading
 lazy from jobrisk.predictor.output.tables import write_table
-lazy from jobrisk.predictor.output.terminal import progress
 lazy from jobrisk.predictor.readers.logs import read_history
 
 

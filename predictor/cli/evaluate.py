@@ -1,19 +1,18 @@
 """`jobrisk evaluate`."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.output.terminal import progress, say, say_json
 from jobrisk.predictor.readers.options import Reading
 lazy from jobrisk.predictor.api import write_report
 lazy from jobrisk.predictor.evaluation import result as evaluation
 lazy from jobrisk.predictor.evaluation.report import evaluation_document
 lazy from jobrisk.predictor.output.document import show_document
 lazy from jobrisk.predictor.output.tables import write_table
-lazy from jobrisk.predictor.output.terminal import progress
 
 
 @click.command()
@@ -65,12 +64,11 @@ def evaluate(
     if report:
         write_report(result, report)
     if output_format == "json":
-        click.echo(json.dumps(result.to_dict(), indent=1))
+        say_json(result.to_dict())
     elif output_format == "csv":
-        click.echo(
-            next((t for t in (result.metrics, result.runtime, result.wait) if len(t)), result.memory).to_csv(), nl=False
-        )
-        advised = f"Warn: {result.recommendation.warn}. {result.recommendation.why}\n" if result.recommendation else ""
-        click.echo(f"{result.verdict}\n{advised}Labels: {result.settings.policy}", err=True)
+        first = next((table for table in (result.metrics, result.runtime, result.wait) if len(table)), result.memory)
+        say(*first.to_csv().splitlines())
+        advised = [f"Warn: {result.recommendation.warn}. {result.recommendation.why}"] if result.recommendation else []
+        say(result.verdict, *advised, f"Labels: {result.settings.policy}", to_stderr=True)
     else:
         show_document(evaluation_document(result))

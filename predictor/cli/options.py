@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 lazy import tomllib
+lazy from dataclasses import replace
 
 import click
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.readers.options import DATE_ORDERS, INPUT_FORMATS
-lazy from jobrisk.features.labels import LabelPolicy
 lazy from jobrisk.models.settings import Settings
 
 type Command = Callable[..., None]
@@ -146,9 +146,10 @@ def _with_options(command: Command, options: list[Any]) -> Command:
     return command
 
 
-def settings_from(options: dict[str, Any], policy: LabelPolicy | None = None) -> Settings:
-    """The label options change `policy`, or else the default one."""
-    policy, given = policy or LabelPolicy(), {name: value for name, value in options.items() if value not in (None, ())}
+def settings_from(options: dict[str, Any], base: Settings | None = None) -> Settings:
+    """The options that were given change `base`, or else the defaults."""
+    base, given = base or Settings(), {name: value for name, value in options.items() if value not in (None, ())}
+    policy = base.policy
     if path := given.pop("labels", None):
         try:
             policy = policy.moved(tomllib.loads(path.read_text(encoding="utf-8-sig")))
@@ -157,4 +158,4 @@ def settings_from(options: dict[str, Any], policy: LabelPolicy | None = None) ->
     moves: dict[str, list[str]] = {
         label: ",".join(given.pop(label)).split(",") for label in ("failure", "success", "ignore") if label in given
     }
-    return Settings(policy=policy.moved(moves), **given)
+    return replace(base, policy=policy.moved(moves), **given)

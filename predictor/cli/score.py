@@ -1,17 +1,18 @@
 """`jobrisk score`."""
 
-import getpass
 import sys
 from pathlib import Path
 from typing import Any
+lazy import getpass
 
 import click
 
 from jobrisk.predictor.cli import options
-from jobrisk.predictor.cli.asking import ScoreOptions, ask_server, ask_store
 from jobrisk.predictor.cli.check import laid_out
-from jobrisk.predictor.output.scores import show
+from jobrisk.predictor.output.terminal import say
 from jobrisk.predictor.readers.options import Reading
+lazy from jobrisk.predictor.cli.asking import ScoreOptions, ask_server, ask_store
+lazy from jobrisk.predictor.output.scores import show
 lazy from jobrisk.predictor.scripts.check import check_script
 lazy from jobrisk.predictor.scripts.directories import directory_problems
 
@@ -72,7 +73,7 @@ def _show_errors(script: Path, chosen: ScoreOptions, *, as_text: bool) -> int:
     """Returns how many there are. What another user's files and programs are cannot be told from here."""
     portable = chosen.request.get("user", getpass.getuser()) != getpass.getuser()
     checked = check_script(script, portable=portable, options=chosen.request)
-    click.echo(laid_out(script, checked, checked.errors), nl=False, err=not as_text)
+    say(*laid_out(script, checked, checked.errors), to_stderr=not as_text)
     return len(checked.errors)
 
 

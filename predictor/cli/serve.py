@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.output.terminal import say
 lazy from jobrisk.predictor.server import listening
 lazy from jobrisk.predictor.slurm.hooks import write_hooks
 
@@ -21,5 +22,4 @@ def serve(model: Path, path: Path) -> None:
 @click.argument("folder", metavar="DIR", type=Path)
 def hooks(folder: Path) -> None:
     """Write the scheduler hooks, the node checker and example settings. Nothing is installed."""
-    for path in write_hooks(folder):
-        click.echo(path)
+    say(*map(str, write_hooks(folder)))

@@ -1,6 +1,5 @@
 """`jobrisk status`."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import click
 lazy from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from jobrisk.predictor.cli import options
-from jobrisk.predictor.output.terminal import print_columns
-from jobrisk.predictor.output.wording import counted, for_terminal, span
+from jobrisk.predictor.output.terminal import say, say_columns, say_json
+from jobrisk.predictor.output.wording import counted, span
 lazy from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
 lazy from jobrisk.predictor.api import Predictor
 lazy from jobrisk.predictor.evaluation.status import Accuracy, Status
@@ -27,9 +26,9 @@ def status(model: Path, now: str | None, output_format: str) -> None:
     """Tell whether a store is up to date and its model still works. Exits with 3 if not."""
     found = Predictor(model).status(now)
     if output_format == "json":
-        click.echo(json.dumps(found.to_dict(), indent=1))
+        say_json(found.to_dict())
     elif output_format == "prometheus":
-        click.echo(_for_prometheus(found), nl=False)
+        say(*_for_prometheus(found).splitlines())
     else:
         _show(found)
     sys.exit(0 if found.healthy else UNHEALTHY)
@@ -57,7 +56,7 @@ def _show(found: Status) -> None:
         lines.append(("Skill", f"too early to tell: it takes {FEWEST_FAILURES_TO_TELL} failures, and some successes"))
     if recent.warnings:
         lines.append(("Right", _right(recent)))
-    click.echo("\n".join(f"{f'{label}:':9}{for_terminal(text)}" for label, text in lines))
+    say(*(f"{f'{label}:':9}{text}" for label, text in lines))
     rows = [
         (week.since[:10], week.jobs, week.failures, week.skill, week.best_rule_skill, _right(week))
         for week in found.weeks
@@ -65,9 +64,9 @@ def _show(found: Status) -> None:
     ]
     if len(rows) > 1:
         titles = "week from", "jobs", "failed", "skill", "best rule", "right"
-        click.echo()
+        say("")
         columns = dict(zip(titles, map(list, zip(*rows, strict=True)), strict=True))
-        print_columns(columns, {"skill": "{:.2f}", "best rule": "{:.2f}"})
+        say_columns(columns, {"skill": "{:.2f}", "best rule": "{:.2f}"})
 
 
 def _right(accuracy: Accuracy) -> str:

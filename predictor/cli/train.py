@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from jobrisk.predictor.cli import options
-from jobrisk.predictor.output.terminal import print_columns, progress
+from jobrisk.predictor.output.terminal import progress, say, say_columns
 from jobrisk.predictor.output.wording import MARGIN_NOTE
 from jobrisk.predictor.readers.options import Reading
 lazy from jobrisk.features.schema import iso
 lazy from jobrisk.predictor.api import Predictor
+lazy from jobrisk.predictor.store.folder import Store
 lazy from jobrisk.predictor.store.manifest import Manifest
 
 _slurm = click.option("--slurm", is_flag=True, help="Ask this machine's sacct and squeue, in place of LOG.")
@@ -29,12 +30,14 @@ def train(
 ) -> None:
     """Make a model store from a history of jobs, or fit an existing one afresh with more jobs.
 
+    An existing store keeps each setting that is not given.
+
     LOG is a Slurm, PBS, LSF, Grid Engine or SWF log, or a table: a file, a folder of files, or - for standard input.
     """
     if bool(logs) == slurm or bool(since) != slurm:
         raise click.UsageError("give either LOG, or --slurm with --since DATE")
     with progress("Training") as track:
-        chosen = options.settings_from(settings)
+        chosen = options.settings_from(settings, Store(model).settings())
         if since:
             predictor = Predictor.train_from_slurm(
                 since, model, chosen, replace=replace, track=track, timezone=reading["timezone"]
@@ -68,15 +71,15 @@ def update(logs: tuple[str, ...], model: Path, slurm: bool, since: str | None, r
 
 def _show_store(manifest: Manifest, *, refitted: bool) -> None:
     window, (first, last) = manifest.windows[-1], manifest.span
-    click.echo(f"History: {manifest.jobs:,} jobs" + (f", {iso(first)} to {iso(last)}" if manifest.jobs else ""))
-    click.echo(f"Labels:  {manifest.settings.policy}")
+    say(f"History: {manifest.jobs:,} jobs" + (f", {iso(first)} to {iso(last)}" if manifest.jobs else ""))
+    say(f"Labels:  {manifest.settings.policy}")
     status = "" if refitted else "; no refit is due"
     since = f", window from {iso(window.start)}" if window.start else ""
-    click.echo(f"Model:   {window.described} ({manifest.settings.method}{since}){status}")
-    click.echo(f"Warns:   {window.when_it_warns(manifest.settings.precision)}")
-    click.echo(f"Times:   runtime by {window.runtime_winner}; wait: {window.wait_method}")
+    say(f"Model:   {window.described} ({manifest.settings.method}{since}){status}")
+    say(f"Warns:   {window.when_it_warns(manifest.settings.precision)}")
+    say(f"Times:   runtime by {window.runtime_winner}; wait: {window.wait_method}")
     if refitted and window.candidates:
-        click.echo(f"\nLearnt from {window.outcomes:,} outcomes, {window.failures:,} of them failures.")
+        say("", f"Learnt from {window.outcomes:,} outcomes, {window.failures:,} of them failures.")
         rows = [(str(each), each.jobs, f"{each.brier:.4f}", "winner" if each.won else "") for each in window.candidates]
-        print_columns(dict(zip(("candidate", "jobs", "score", ""), map(list, zip(*rows, strict=True)), strict=True)))
-        click.echo(MARGIN_NOTE)
+        say_columns(dict(zip(("candidate", "jobs", "score", ""), map(list, zip(*rows, strict=True)), strict=True)))
+        say(MARGIN_NOTE)

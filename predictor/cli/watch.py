@@ -1,22 +1,24 @@
 """`jobrisk watch`."""
 
-import json
 import logging
-from dataclasses import asdict
 from pathlib import Path
+lazy import json
+lazy from dataclasses import asdict
 
 import click
 
 from jobrisk.features.errors import JobriskError
 from jobrisk.predictor.cli import options
-from jobrisk.predictor.output.wording import counted, for_terminal
+from jobrisk.predictor.output.terminal import say
+from jobrisk.predictor.output.wording import counted
 from jobrisk.predictor.readers.options import Reading
 lazy from jobrisk.predictor.alerts import ledger
-lazy from jobrisk.predictor.alerts.alert import Alert, AlertRules
+lazy from jobrisk.predictor.alerts.alert import Alert, AlertRules, sightings
 lazy from jobrisk.predictor.alerts.ledger import Ledger
-lazy from jobrisk.predictor.alerts.mail import Mailer, NotSentError
+lazy from jobrisk.predictor.alerts.mail import Mailer, NotSentError, UnconfirmedError
 lazy from jobrisk.predictor.api import Predictor
 lazy from jobrisk.predictor.readers.logs import read_jobs
+lazy from jobrisk.predictor.scoring.requests import why_not_scored
 lazy from jobrisk.predictor.slurm.commands import squeue
 lazy from jobrisk.predictor.slurm.records import listed
 lazy from jobrisk.predictor.store.folder import Store
@@ -79,36 +81,69 @@ def watch(
     scores = predictor.score(given, now=str(moment), only=[True] * len(given), running=True, timezone=timezone)
     excluded = (" ".join(options.names_in(names)).split() for names in (exclude_user, exclude_partition))
     threshold = predictor.manifest.settings.precision if threshold is None else threshold
-    alerts, unsent = AlertRules(threshold, min_core_hours, *excluded).alerts(given, scores), 0
-    with ledger.opened(model) as told:
+    alerts = AlertRules(threshold, min_core_hours, *excluded).alerts(given, scores)
+    with ledger.opened(model, moment) as told:
+        _tell_of_mails_in_doubt(told)
+        told.recognise(sightings(given, moment), alerts)
+        post = _Post(mailer, told, mails_a_day) if mailer else None
         for alert in alerts:
-            try:
-                mailed = mailer is not None and _mailed(alert, mailer, told, moment, mails_a_day)
-            except JobriskError as error:
-                _log.warning(str(error))
-                mailed, unsent = False, unsent + 1
-            if told.first_sighting(alert) or mailed:
+            mailed = post is not None and post.mailed(alert)
+            if mailed or not told.is_printed(alert):
                 _show(alert, mailed, output_format)
-    if unsent:
-        raise JobriskError(f"{counted(unsent, 'mail')} could not be sent")
+                told.note_printed(alert)
+    # Silence means that all is well, so a job that could not be looked at is never passed over in it.
+    problems = [*why_not_scored(given, moment), *(post.problems() if post else ())]
+    if problems:
+        raise JobriskError(" ".join(problems))
 
 
-def _mailed(alert: Alert, mailer: Mailer, told: Ledger, now: int, most_a_day: int) -> bool:
-    if not told.claim_mail(alert, now, most_a_day):
+def _tell_of_mails_in_doubt(told: Ledger) -> None:
+    for (user, _, submission), again in told.mails_in_doubt():
+        outcome = "It is sent again if the job still calls for it." if again else "It is not sent again."
+        _log.warning(f"An earlier run did not learn whether its mail to {user} about job {submission} went. {outcome}")
+
+
+class _Post:
+    """One run's mails. Each is on record before it is sent, so whatever stops the run, the next one knows of it."""
+
+    def __init__(self, mailer: Mailer, told: Ledger, most_a_day: int) -> None:
+        self._mailer, self._told, self._most_a_day = mailer, told, most_a_day
+        self._unsent, self._is_stuck = 0, False
+
+    def mailed(self, alert: Alert) -> bool:
+        if not self._told.may_mail(alert, self._most_a_day):
+            return False
+        if not (address := self._mailer.address(alert.user)):
+            _log.warning(f"job {alert.submission}: its user's name, {alert.user!r}, makes no mail address")
+            self._told.note_done(alert)
+        elif not self._is_stuck and self._sent(alert, address):
+            return True
+        self._unsent += 1
         return False
-    if not (address := mailer.address(alert.user)):
-        raise JobriskError(f"job {alert.job_id}: its user's name, {alert.user!r}, makes no mail address")
-    try:
-        mailer.send(alert, address)
-    except NotSentError:
-        told.release_mail(alert)
-        raise
-    return True
+
+    def _sent(self, alert: Alert, address: str) -> bool:
+        self._told.note_sending(alert)
+        try:
+            self._mailer.send(alert, address)
+        except NotSentError as error:
+            _log.warning(str(error))
+            self._told.note_refused(alert)
+            return False
+        except UnconfirmedError as error:
+            _log.warning(str(error))
+            # A sendmail that hangs would take its time for every other mail too, so those wait for the next run.
+            self._is_stuck = True
+            return False
+        self._told.note_done(alert)
+        return True
+
+    def problems(self) -> list[str]:
+        return [f"{counted(self._unsent, 'mail')} could not be sent."] if self._unsent else []
 
 
 def _show(alert: Alert, mailed: bool, output_format: str) -> None:
     if output_format == "json":
-        click.echo(json.dumps(asdict(alert) | {"mailed": mailed}))
+        say(json.dumps(asdict(alert) | {"mailed": mailed}))
     else:
-        heading = f"{for_terminal(alert.user)}'s {alert.headline}{(' (mailed)' if mailed else '')}"
-        click.echo("\n  ".join([heading, *alert.lines()]))
+        heading = f"{alert.user}'s {alert.headline}"
+        say(f"{heading} (mailed)" if mailed else heading, *(f"  {line}" for line in alert.lines()))

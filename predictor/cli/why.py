@@ -1,12 +1,12 @@
 """`jobrisk why`."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
+lazy from dataclasses import asdict
 
 import click
 
 from jobrisk.predictor.cli import options
+from jobrisk.predictor.output.terminal import say, say_json
 lazy from jobrisk.predictor.api import Predictor
 lazy from jobrisk.predictor.cli.asking import put
 lazy from jobrisk.predictor.diagnosis.answer import Diagnosis
@@ -27,4 +27,7 @@ def why(job_id: str, model: Path | None, socket: Path | None, output: Path | Non
     else:
         diagnosis = Diagnosis(**put(Path(str(socket)), "/why", {"job_id": job_id})["diagnosis"])
     diagnosis = with_output(diagnosis, output)
-    click.echo(json.dumps(asdict(diagnosis), indent=1) if output_format == "json" else diagnosis.screen())
+    if output_format == "json":
+        say_json(asdict(diagnosis))
+    else:
+        say(*diagnosis.screen().splitlines())

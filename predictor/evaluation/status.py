@@ -1,6 +1,7 @@
 """Whether a store is still kept up, and whether its model still works."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,11 +15,12 @@ from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
 from jobrisk.models.rules import RULES
 from jobrisk.models.selection import is_clear_gain, user_days
-from jobrisk.predictor.evaluation.metrics import CLEAR_GAIN, brier_skill, calibration_error, submissions
+from jobrisk.predictor.alerts import ledger
+from jobrisk.predictor.evaluation.metrics import brier_skill, calibration_error, submissions
 from jobrisk.predictor.output.wording import span
 from jobrisk.predictor.store import cache, track_record
 from jobrisk.predictor.store.files import DamagedStoreError
-from jobrisk.predictor.store.folder import Store
+from jobrisk.predictor.store.folder import LOST_CARRIED, Store
 from jobrisk.predictor.store.manifest import Manifest
 
 RECENT_WEEKS = 4
@@ -28,6 +30,8 @@ PATIENCE_WITH_SLURM_S, PATIENCE_WITH_FILES_S, PATIENCE_AT_FIRST_S = 6 * HOUR, 2 
 FEWEST_PAUSES = 3
 LAST_WARNINGS, FEWEST_WARNINGS, MOST_OF_ONE_USER = 50, 15, 10
 """What decides whether the hook goes quiet. One user alone cannot silence it for all."""
+SKILL_THAT_MATTERS = 0.05
+"""How far the model must be behind a rule for that to be worth an alarm."""
 _WEEK = 7 * DAY
 
 
@@ -67,32 +71,35 @@ class Status:
         return asdict(self)
 
 
-def status(store: Store, manifest: Manifest, now: int) -> Status:
+def status(store: Store, now: int) -> Status:
+    while True:
+        manifest, found = store.read(lambda state: (state, _status(store, state, now)), even_if_damaged=True)
+        # An update that overtook us has removed files, which is no problem of the store's.
+        if found.healthy or store.manifest() == manifest:
+            return found
+
+
+def _status(store: Store, manifest: Manifest, now: int) -> Status:
     if manifest.jobs and now < manifest.span[0]:
         raise ArgumentError(
             f"the store has no record from before {iso(now)}: its first is from {iso(manifest.span[0])}"
         )
-    (model_age, history_age), window = store.ages(manifest, now), manifest.windows[-1]
+    problems, window = _damaged_parts(store, manifest), manifest.windows[-1]
+    is_readable = not problems
+    history_age = store.ages(manifest, now)[1] if is_readable else max(now - manifest.span[1], 0)
     updates = [moment for moment in manifest.updates if moment <= now]
-    update_age, problems = min(history_age, now - max(updates, default=0)), []
+    update_age = min(history_age, now - max(updates, default=0))
     if update_age > (patience := _patience(updates, manifest)):
         problems.append(
             f"Updates have stopped: the history ends {span(update_age)} ago, and news was due within {span(patience)}. "
             "Check the timer or cron job that runs `jobrisk update`."
         )
+    problems += _unusable_files(store, manifest)
+    (since, until), judged = _recent_weeks(now, history_age), pd.DataFrame({"submit": []})
     try:
-        cache.model_bytes(store.folder, manifest)
-        cache.load_encoder(store.folder, manifest)
-    except cache.StaleCacheError as error:
-        problems.append(f"The cache is stale: {error}")
-    since, until = _recent_weeks(now, history_age)
-    try:
-        judged = track_record.with_outcomes(store, manifest, since, until)
+        judged = track_record.with_outcomes(store, manifest, since, until) if is_readable else judged
     except DamagedStoreError as error:
-        if error.path.name != manifest.predictions_file or store.manifest() != manifest:
-            raise
         problems.append(f"{error.path} is damaged, so accuracy cannot be told. The next update begins it afresh.")
-        judged = pd.DataFrame({"submit": []})
     recent = _accuracy(judged, since, until)
     if _is_behind_the_rules(judged, recent):
         problems.append(
@@ -103,7 +110,7 @@ def status(store: Store, manifest: Manifest, now: int) -> Status:
         healthy=not problems,
         problems=problems,
         history_age_s=history_age,
-        model_age_s=model_age,
+        model_age_s=manifest.model_age(now),
         update_age_s=update_age,
         jobs=manifest.jobs,
         model=window.described,
@@ -113,6 +120,40 @@ def status(store: Store, manifest: Manifest, now: int) -> Status:
         recent=recent,
         weeks=[_accuracy(judged, first, first + _WEEK) for first in range(since, until, _WEEK)],
     )
+
+
+def _damaged_parts(store: Store, manifest: Manifest) -> list[str]:
+    """Every part is read, since an update or a score may not touch an old one for months."""
+    history, damaged = store.history(manifest), []
+    for part in manifest.parts:
+        try:
+            history.require_in_place(part)
+            history.read(part)
+        except DamagedStoreError as error:
+            damaged.append(error)
+    if not damaged:
+        return []
+    others = f", as are {len(damaged) - 1:,} more" if len(damaged) > 1 else ""
+    return [
+        f"A part of the history is damaged{others}: {damaged[0].path} ({damaged[0].problem}). "
+        "Restore it from a backup, or run `jobrisk train` on your logs."
+    ]
+
+
+def _unusable_files(store: Store, manifest: Manifest) -> Iterator[str]:
+    try:
+        cache.model_bytes(store.folder, manifest)
+        cache.load_encoder(store.folder, manifest)
+    except cache.StaleCacheError as error:
+        yield f"The cache is stale: {error}"
+    try:
+        store.carried_in(manifest.carried_file)
+    except DamagedStoreError as error:
+        yield f"{error.path} is damaged. {LOST_CARRIED}"
+    try:
+        ledger.require_usable(store.folder)
+    except ledger.UnusableLedgerError as error:
+        yield str(error)
 
 
 def hook_is_quiet(store: Store, manifest: Manifest, now: int) -> bool:
@@ -173,8 +214,14 @@ def _mostly_wrong(judged: pd.DataFrame) -> bool:
 
 
 def _is_behind_the_rules(judged: pd.DataFrame, recent: Accuracy) -> bool:
-    if recent.failures < FEWEST_FAILURES_TO_TELL or (recent.best_rule_skill or 0) < (recent.skill or 0) + CLEAR_GAIN:
+    """By enough to matter, and clearly so. A user's jobs of one day tend to share one fate, so they count as one."""
+    if (recent.best_rule_skill or 0) < (recent.skill or 0) + SKILL_THAT_MATTERS:
         return False
-    ours, rules = (((judged[name] - judged["failed"]) ** 2).to_numpy() for name in ("p_fail", str(recent.best_rule)))
-    blocks = user_days(hashed(judged["user"]), judged["submit"].to_numpy())
-    return is_clear_gain(ours - rules, np.full(len(judged), 1 / len(judged)), blocks)
+    user, submit, failed = hashed(judged["user"]), judged["submit"].to_numpy(), judged["failed"].to_numpy()
+    if len(np.unique(submissions(user, submit)[failed])) < FEWEST_FAILURES_TO_TELL:
+        return False
+    blocks = user_days(user, submit)
+    shares = 1 / np.bincount(blocks)[blocks] / (blocks.max() + 1)
+    ours, rules = ((judged[name].to_numpy() - failed) ** 2 for name in ("p_fail", str(recent.best_rule)))
+    rate = np.sum(shares * failed)
+    return is_clear_gain(ours - rules - SKILL_THAT_MATTERS * rate * (1 - rate), shares, blocks)

@@ -58,7 +58,7 @@ class LabelledJobs:
         rows, as_of = np.append(outcomes, self._rows), np.append(jobs.submit[outcomes], self._as_of)
         both = FOR_RULES.of_rows(self._timeline, rows, as_of, runner.each)
         rate, labels, frame = rule_risks(both)[USERS_RATE], jobs.label[outcomes], both[len(outcomes) :]
-        pasts = [slice(max(count - _THRESHOLD_JOBS, 0), count) for count in known - skipped]
+        pasts = [slice(max(count - _THRESHOLD_JOBS, 0), count) for count in (known - skipped).tolist()]
         chosen = [alarm_threshold(rate[p], labels[p], np.ones(p.stop - p.start), precision) for p in pasts]
         thresholds = {USERS_RATE: np.array(chosen, dtype=float)[self._window]}
         return {name: (risk, thresholds.get(name, halfway)) for name, risk in rule_risks(frame).items()}, frame

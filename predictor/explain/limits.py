@@ -74,7 +74,8 @@ def _raised_time(frame: FeatureFrame, predicted: Predictions, allowed: Allowed) 
     elsewhere = _rounded_down(frame.amount("user.largest_time_limit_s"))
     longest = np.where(allowed.time_limit_s >= WORTH_A_RAISE * limit, allowed.time_limit_s, elsewhere)
     wanted = _rounded_up(np.fmax(predicted["runtime_bound_s"] / WORTH_A_RAISE, least * limit), _USUAL_LIMITS_S, DAY)
-    raised = np.minimum(np.minimum(wanted, most * limit), longest)
+    ceiling: Floats = np.minimum(most * limit, longest)
+    raised = np.minimum(wanted, ceiling)
     return np.where(needs_more_time(predicted) & (raised >= WORTH_A_RAISE * limit), raised, np.nan)
 
 
@@ -95,8 +96,10 @@ def _raised_memory(frame: FeatureFrame, predicted: Predictions, allowed: Allowed
     risk = np.maximum(predicted["p_out_of_memory"], frame.column("application.smoothed_out_of_memory_rate"))
     short = (risk >= RAISE_MEMORY_FROM) & ((asked <= too_little + 1) | (asked < bound))
     enough = np.round(asked / np.exp(frame.column("application.mem_mb_vs_success")))
-    doubled = np.minimum(np.fmax(least * np.fmax(too_little, asked), bound), most * asked)
-    wanted = np.where(enough >= WORTH_A_RAISE * np.fmax(too_little, asked), enough - 1, doubled)
+    tried: Floats = np.fmax(too_little, asked)
+    needed: Floats = np.fmax(least * tried, bound)
+    doubled = np.minimum(needed, most * asked)
+    wanted = np.where(enough >= WORTH_A_RAISE * tried, enough - 1, doubled)
     wanted = _rounded_up(wanted, _USUAL_SIZES_MB, 16_384)
     # A history in which nobody has asked for more does not show that the nodes have no more.
     raised = np.where(allowed.node_mem_mb >= WORTH_A_RAISE * asked, np.minimum(wanted, allowed.node_mem_mb), wanted)
@@ -124,7 +127,8 @@ def lower_memory(peak: Floats, asked: Floats) -> Floats:
 
 def _part_way(need: Floats, asked: Floats) -> Floats:
     """Half way on a log scale from the need to half of the request. Most of the gain is had, at half the risk."""
-    return np.asarray(np.fmax(need, np.sqrt(need * asked / 2)))
+    between: Floats = np.sqrt(need * asked / 2)
+    return np.asarray(np.fmax(need, between))
 
 
 def _rounded_down(seconds: Floats) -> Floats:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import click
 import numpy as np
 import pandas as pd
 
 from jobrisk.predictor.output.tables import plain_values
-from jobrisk.predictor.output.terminal import print_aligned
+from jobrisk.predictor.output.terminal import say, say_aligned
 from jobrisk.predictor.output.wording import amount, duration, for_terminal
 
 MOST_ROWS = 500
@@ -157,17 +156,17 @@ class Document:
 
 def show_document(document: Document) -> None:
     """Its charts are left out."""
-    click.secho(for_terminal(document.title), bold=True)
-    _paragraphs(document.lead, "", *document.facts)
+    say(document.title, bold=True)
+    _paragraphs(document.lead, *(["", *document.facts] if document.facts else []))
     for title, blocks in (document.summary | document.details).items():
-        click.secho(f"\n== {title} ==", bold=True)
+        say("", f"== {title} ==", bold=True)
         for block in blocks:
             if isinstance(block, Table):
-                click.echo(f"\n{block.caption}" if block.caption else "")
+                say("", *filter(None, [block.caption]))
                 columns = block.cut(block.most_as_text).columns()
-                print_aligned([(title, texts, numbers is not None) for title, texts, numbers in columns])
+                say_aligned([(title, texts, numbers is not None) for title, texts, numbers in columns])
             elif isinstance(block, Card):
-                click.echo(for_terminal(f"* {block.title} ({block.cost})" if block.cost else f"* {block.title}"))
+                say(f"* {block.title} ({block.cost})" if block.cost else f"* {block.title}")
                 _paragraphs(block.evidence, *(f"Who: {each}" for each in block.who), f"Do: {block.action}", indent="  ")
             elif isinstance(block, str):
                 _paragraphs(block)
@@ -176,4 +175,4 @@ def show_document(document: Document) -> None:
 def _paragraphs(*texts: str, indent: str = "") -> None:
     for text in texts:
         lines = textwrap.wrap(for_terminal(text), 110, break_long_words=False, break_on_hyphens=False)
-        click.echo(textwrap.indent("\n".join(lines), indent))
+        say(*[indent + line for line in lines] or [""])

@@ -1,21 +1,15 @@
 """Scores as CSV, JSON, a card for one job, or a table for more. It needs no data frame, so a client stays light."""
 
-import csv
 import json
-import sys
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-import click
-
-from jobrisk.predictor.output.terminal import print_columns
+from jobrisk.predictor.output.terminal import say, say_columns, say_csv
 from jobrisk.predictor.output.wording import (
     amount,
-    cell_for_spreadsheet,
     clock,
     counted,
-    for_terminal,
     model_age,
     percent,
 )
@@ -48,14 +42,14 @@ type _Job = dict[str, Any]
 def show(answer: dict[str, Any], output_format: str, *, compared: bool) -> None:
     scores = answer["scores"]
     if output_format == "json":
-        click.echo("[" + ",".join(f"\n{json.dumps(score)}" for score in scores) + "\n]")
+        say("[", *(f"{json.dumps(score)}," for score in scores[:-1]), *map(json.dumps, scores[-1:]), "]")
     elif output_format == "csv":
-        _show_csv(scores)
+        say_csv(scores[0] if scores else COLUMNS, (score.values() for score in scores), separator="; ")
     else:
         if compared:
             _show_partitions(scores)
         elif len(scores) == 1:
-            click.echo(card(answer["jobs"][0] | scores[0], answer["wait_level"], submitted=answer["submitted"]))
+            say(*card(answer["jobs"][0] | scores[0], answer["wait_level"], submitted=answer["submitted"]))
         else:
             # In place, since a copy of a long queue would be the command's peak of memory.
             for job, score in zip(answer["jobs"], scores, strict=True):
@@ -63,18 +57,8 @@ def show(answer: dict[str, Any], output_format: str, *, compared: bool) -> None:
             _show_table(scores, running=answer["running"])
         if compared or len(scores) > 1:
             for note in dict.fromkeys(each["wait_note"] for each in scores if each["wait_note"]):
-                click.echo(for_terminal(f"Wait: {note}."))
-        click.echo(model_age(answer["model_age_s"], answer["history_age_s"]))
-
-
-def _show_csv(scores: list[_Job]) -> None:
-    def cell(value: Any) -> Any:
-        value = "; ".join(value) if isinstance(value, list) else value
-        return for_terminal(cell_for_spreadsheet(value)) if isinstance(value, str) else value
-
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(scores[0] if scores else COLUMNS)
-    writer.writerows(map(cell, score.values()) for score in scores)
+                say(f"Wait: {note}.")
+        say(model_age(answer["model_age_s"], answer["history_age_s"]))
 
 
 def _show_table(jobs: list[_Job], *, running: bool) -> None:
@@ -86,7 +70,7 @@ def _show_table(jobs: list[_Job], *, running: bool) -> None:
     columns |= _columns(lines, "user", "name", "partition")
     columns |= _running_times(lines) if running else _times(lines)
     columns |= {"why": [next(iter(job["reasons"]), "") for job in lines]}
-    print_columns(columns, {"core-h at risk": "{:,.1f}"})
+    say_columns(columns, {"core-h at risk": "{:,.1f}"})
 
 
 def _show_partitions(scores: list[_Job]) -> None:
@@ -94,11 +78,9 @@ def _show_partitions(scores: list[_Job]) -> None:
         each["finish_s"] and f"{datetime.fromisoformat(each['submit']) + timedelta(seconds=each['finish_s']):%FT%TZ}"
         for each in scores
     ]
-    print_columns(
-        _columns(scores, "cluster", "partition", "p_fail") | _times(scores) | {"expected to finish by": finish}
-    )
+    say_columns(_columns(scores, "cluster", "partition", "p_fail") | _times(scores) | {"expected to finish by": finish})
     for line in scores[0]["advice"]:
-        click.echo(f"Advice: {for_terminal(line)}")
+        say(f"Advice: {line}")
 
 
 def _columns(jobs: list[_Job], *names: str) -> dict[str, list[Any]]:
@@ -146,7 +128,7 @@ def _arrays_on_one_line(jobs: list[_Job]) -> Iterator[_Job]:
 _KINDS = {"p_error": "error", "p_timeout": "timeout", "p_out_of_memory": "out of memory", "p_node_fail": "node failure"}
 
 
-def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> str:
+def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> list[str]:
     """`score` is a row of scores, and may also have `name`. A job that is not `submitted` has no id to show."""
     kinds = sorted((kind for kind in _KINDS if score[kind] >= 0.01), key=lambda kind: -score[kind])
     split = f" ({', '.join(f'{_KINDS[kind]} {percent(score[kind])}' for kind in kinds)})" if kinds else ""
@@ -163,9 +145,7 @@ def card(score: Mapping[str, Any], wait_level: float, *, submitted: bool) -> str
         "Advice": score["advice"],
         **_time_lines(score, wait_level),
     }
-    return "\n".join(
-        f"{'' if at else f'{label}:':9}{for_terminal(text)}" for label in lines for at, text in enumerate(lines[label])
-    )
+    return [f"{'' if at else f'{label}:':9}{text}" for label in lines for at, text in enumerate(lines[label])]
 
 
 def _risk(score: Mapping[str, Any], by_history: str) -> str:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow as pa
@@ -35,7 +35,7 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def write_csv(table: pd.DataFrame, target: Path | TextIO, compression: Literal["gzip"] | None = None) -> None:
+def _write_csv(table: pd.DataFrame, target: Path, compression: Literal["gzip"] | None) -> None:
     texts = {name: for_spreadsheet(table[name]) for name in table.columns if table[name].dtype == "str"}
     # Python's csv module may leave a lone carriage return unquoted, and it would end the row.
     quote_all = any(cells.str.contains("\r", regex=False).any() for cells in texts.values())
@@ -50,7 +50,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         if path.suffix == ".parquet":
             table.to_parquet(draft, index=False)
         else:
-            write_csv(table, draft, "gzip" if path.suffix == ".gz" else None)
+            _write_csv(table, draft, "gzip" if path.suffix == ".gz" else None)
 
 
 @contextmanager

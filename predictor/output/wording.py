@@ -21,7 +21,7 @@ def cells(values: Sequence[object], shape: str = "") -> tuple[list[str], bool]:
     """A column's values as text, and whether they are numbers."""
     numbers = next((_SHAPES.get(type(value)) for value in values if value is not None), None)
     write = ((shape or numbers) if numbers else "{}").format
-    return ["-" if value is None else for_terminal(write(value)) for value in values], bool(numbers)
+    return ["-" if value is None else write(value) for value in values], bool(numbers)
 
 
 def percent(chance: float) -> str:

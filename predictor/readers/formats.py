@@ -30,7 +30,12 @@ _FORMATS: dict[InputFormat, tuple[str, Callable[[Text], Iterator[RawLog]]]] = {
     "qacct": (qacct.MARK, qacct.read),
     "swf": (r"; *(?:Version|Computer|UnixStartTime):|[ \t]*\d+(?:[ \t]+-?[\d.]+){17}\s*$", swf.read),
 }
-_SCHEDULERS = {"qstat-json": "pbs", "pbs": "pbs", "lsf": "lsf", "sge": "grid-engine", "qacct": "grid-engine"}
+_SCHEDULERS = {
+    **dict.fromkeys(["sacct", "squeue", "slurm-json", "jobcomp", "scontrol"], "slurm"),
+    **dict.fromkeys(["qstat-json", "pbs"], "pbs"),
+    **dict.fromkeys(["sge", "qacct"], "grid-engine"),
+    "lsf": "lsf",
+}
 _LINES_TRIED = 5
 
 
@@ -49,8 +54,9 @@ def read(text: Text, reading: Reading) -> Iterator[RawLog]:
     if "\0" in text.head[:8] or text.head[257:262] == "ustar":
         raise JobriskError(f"{text.source}: is not UTF-8 text. Unpack an archive, or save a spreadsheet as CSV UTF-8.")
     name = reading.get("input_format") or _recognised(text)
-    text.scheduler = _SCHEDULERS.get(name, "")
-    return _FORMATS[name][1](text) if name in _FORMATS else delimited.read(text, reading)
+    for raw in _FORMATS[name][1](text) if name in _FORMATS else delimited.read(text, reading):
+        raw.scheduler = _SCHEDULERS.get(name, raw.scheduler)
+        yield raw
 
 
 def _recognised(text: Text) -> InputFormat:

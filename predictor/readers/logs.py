@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,10 @@ import pyarrow.parquet
 from jobrisk.features.attempts import shifted_copies
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.merging import merge_and_empty, row_keys
-from jobrisk.features.schema import DIRECTIVES, DTYPES, HALF_WRITTEN, SCHEDULER, SIZES, complete, numbers
+from jobrisk.features.schema import DIRECTIVES, DTYPES, HALF_WRITTEN, SCHEDULER, SIZES, complete, numbers, seconds
 from jobrisk.features.threads import threads
 from jobrisk.predictor.readers import formats
+from jobrisk.predictor.readers.carried import Carried
 from jobrisk.predictor.readers.options import Reading
 from jobrisk.predictor.readers.raw import RawLog
 from jobrisk.predictor.readers.slurm.steps import USAGE
@@ -25,8 +26,6 @@ from jobrisk.predictor.readers.tally import Tally
 from jobrisk.predictor.readers.text import Text
 from jobrisk.predictor.readers.times import TimeReader
 from jobrisk.predictor.readers.validation import validate
-
-type Carried = dict[str, Any]
 
 
 def read_jobs(logs: Logs, *, history: bool = True, **reading: Unpack[Reading]) -> pd.DataFrame:
@@ -65,7 +64,8 @@ def read_records(
     if error := shifted_copies(jobs)[1]:
         raise error
     run.report(kept=len(jobs))
-    jobs.attrs.update(run.about)
+    if run.last_submit:
+        jobs.attrs[SCHEDULER] = max(run.last_submit, key=run.last_submit.__getitem__)
     return jobs
 
 
@@ -98,14 +98,17 @@ class _Run:
         formats.check(reading)
         self._history, self._reading, self._one_frame = history, reading, isinstance(logs, pd.DataFrame)
         self.tables: list[pd.DataFrame] = []
-        self.given, self.about = {"user"}, dict[str, str]()
+        self.given = {"user"}
+        self.last_submit: dict[str, int] = {}
+        """For each scheduler that the logs show themselves to be from, when its newest job was submitted."""
         self.tally = Tally()
-        self._carried = {} if carried is None else carried
+        self._carried = Carried() if carried is None else carried
         self._last_column = ""
         for source in (sources := sources_in(logs)):
             if isinstance(source, pd.DataFrame):
-                self.take(name_of(source), "row", [columns.from_frame(source, name_of(source), reading)])
-                self.about |= {SCHEDULER: source.attrs[SCHEDULER]} if SCHEDULER in source.attrs else {}
+                raw = columns.from_frame(source, name_of(source), reading)
+                raw.scheduler = source.attrs.get(SCHEDULER, raw.scheduler)
+                self.take(name_of(source), "row", [raw])
                 if history and (marks := source.attrs.get(HALF_WRITTEN)):
                     keys = pd.Series(row_keys(self.tables[-1]), self.tables[-1].index).astype("str")
                     self.tables[-1][HALF_WRITTEN] = keys.map(marks).astype("str")
@@ -124,7 +127,6 @@ class _Run:
                 self.take(source, "row", self._parquet(stream.read(), source))
             elif (text := Text(source, stream, self._carried)).head.strip():
                 last_rejected = self.take(source, "line", formats.read(text, self._reading))
-                self.about |= {SCHEDULER: text.scheduler} if text.scheduler else {}
                 if text.unfinished_line in last_rejected:
                     self.tally.half_written += 1
                 elif text.unfinished_line is not None:
@@ -157,6 +159,9 @@ class _Run:
             jobs, rejections = validate(raw, source, unit, clock, history=self._history)
             self._add_peaks(raw.earlier_peaks)
             self.tables.append(jobs)
+            if raw.scheduler and self._history and len(jobs):
+                newest = int(seconds(jobs["submit"]).max())
+                self.last_submit[raw.scheduler] = max(newest, self.last_submit.get(raw.scheduler, 0))
             self._last_column = _in_job_table(raw.last_column)
             self.given.update(raw.columns.columns)
             self.tally.valid += len(jobs)

@@ -45,6 +45,8 @@ class RawLog:
     """A person or a spreadsheet may have written it, so a value need not mean what a scheduler would mean."""
     from_slurm: bool = False
     """The limits are under sacct's or squeue's own name for them."""
+    scheduler: str = ""
+    """Whose log it is, where that shows."""
     limit_lacks_unit: bool = False
     guessed: frozenset[str] = frozenset()
     """The columns that were found under a name which may also mean something else."""

@@ -5,9 +5,10 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import IO, Any
+from typing import IO
 
 from jobrisk.features.errors import JobriskError
+from jobrisk.predictor.readers.carried import Carried
 
 BLOCK_BYTES = 16 * 2**20
 MOST_LINE_BYTES = 4 * 2**20
@@ -34,12 +35,10 @@ def as_text(value: object) -> str:
 
 
 class Text:
-    def __init__(self, source: str, stream: IO[bytes], carried: dict[str, Any]) -> None:
+    def __init__(self, source: str, stream: IO[bytes], carried: Carried) -> None:
         self.source = source
         self.carried = carried
         """What a reader keeps from one file of a run to the next."""
-        self.scheduler = ""
-        """Whose format it is, where that shows."""
         self._stream = stream
         head = stream.read(_HEAD_BYTES).removeprefix(_BOM)
         # Spreadsheets on a Mac may end lines with a carriage return alone.

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.extensions import ExtensionArray
 
 from jobrisk.features.arrays import Bools, Ints
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.schema import DIRECTIVES, DTYPES, NEVER, REQUIRED, complete, numbers, seconds, timestamps
+from jobrisk.features.schema import DIRECTIVES, DTYPES, NEVER, REQUIRED, complete, seconds, timestamps
 from jobrisk.features.vocabulary import FINAL_STATES, HOUR
 from jobrisk.predictor.readers import times, values
 from jobrisk.predictor.readers.raw import RawLog, Rejection
@@ -55,8 +56,9 @@ def validate(
         raise JobriskError(f"{raw.header}: missing column {', '.join(missing)}. {raw.hint}")
     check = _Check(raw, f"{source}, {unit}")
     plain = [name for name in DTYPES if check.is_plain(name) and name != "time_limit_s"]
-    jobs = complete(pd.DataFrame({name: check.column(name) for name in plain}, check.columns.index))
-    jobs["mem_mb"] *= _memory_multiplier(raw.columns, jobs)
+    jobs = complete(pd.DataFrame({name: check.column(name) for name in plain}, check.columns.index, copy=False))
+    if (units := _memory_units(raw.columns, jobs)) is not None:
+        jobs["mem_mb"] *= units
     _add_times(jobs, check, clock)
     if "time_limit_s" in check.columns:
         written = check.columns["time_limit_s"]
@@ -76,7 +78,8 @@ def validate(
         for name in _TIMES:
             moments = seconds(jobs[name])
             check.reject((moments > time.time() + MOST_AHEAD_S) & (moments < NEVER), name, ahead)
-        jobs["reason"] = jobs["reason"].where(ended & jobs["start"].isna() & (jobs["reason"] != "None"))
+        if "reason" in check.columns:
+            jobs["reason"] = jobs["reason"].where(ended & jobs["start"].isna() & (jobs["reason"] != "None"))
     elif DIRECTIVES in raw.columns:
         jobs[DIRECTIVES] = check.columns[DIRECTIVES].astype("str")
     raw.notes += _unknown_states(jobs["state"][check.kept])
@@ -122,27 +125,29 @@ class _Check:
     def is_plain(self, name: str) -> bool:
         return name in self.columns and (name in _PARSERS or DTYPES[name] == "str")
 
-    def column(self, name: str) -> pd.Series[Any]:
+    def column(self, name: str) -> ExtensionArray:
         column = self.columns[name]
         if name in _PARSERS:
             return self.parsed(column, name)
-        # convert_dtypes turns the 7.0 of a numeric id column with gaps back into 7.
-        text = (column.convert_dtypes() if column.dtype.kind == "f" else column).astype("str")
-        if (too_long := np.flatnonzero(numbers(text.str.len()) > MOST_FIELD_CHARACTERS)).size:
-            where = f"{self.place} {self.raw.columns.index[int(too_long[0])]}"
+        if column.dtype != DTYPES[name]:
+            # convert_dtypes turns the 7.0 of a numeric id column with gaps back into 7.
+            column = (column.convert_dtypes() if column.dtype.kind == "f" else column).astype("str")
+        text = pa.array(column.array)
+        if (too_long := pc.index(pc.greater(pc.utf8_length(text), MOST_FIELD_CHARACTERS), True).as_py()) >= 0:
+            where = f"{self.place} {self.raw.columns.index[too_long]}"
             raise JobriskError(
                 f"{where}: field {name} is longer than the limit of {MOST_FIELD_CHARACTERS:,} characters"
             )
-        return pd.Series(clean_text(name, pa.array(text)), dtype="str")
+        return pd.array(clean_text(name, text), DTYPES[name])
 
-    def parsed(self, column: pd.Series[Any], name: str, own: Callable[[str], object] | None = None) -> pd.Series[Any]:
+    def parsed(self, column: pd.Series[Any], name: str, own: Callable[[str], object] | None = None) -> ExtensionArray:
         """Each distinct value is parsed once. Peaks have very many, so plain whole numbers are taken all together."""
         parse, expected = own or _PARSERS[name][0], _PARSERS[name][1]
-        codes, distinct = pd.factorize(column)
+        codes, distinct = column.array.factorize()
         parsed, (bad, doubtful) = np.full(len(distinct) + 1, None), np.zeros((2, len(distinct) + 1), dtype=bool)
         plain = np.zeros(len(distinct), dtype=bool)
         if len(distinct) > _MANY_VALUES and name not in ("time_limit_s", "state"):
-            plain = np.asarray((texts := distinct.astype("str")).str.fullmatch(r"[1-9][0-9]{0,8}(\.0)?"))
+            plain = np.asarray((texts := pd.Index(distinct).astype("str")).str.fullmatch(r"[1-9][0-9]{0,8}(\.0)?"))
             parsed[:-1][plain] = np.asarray(pa.array(texts[plain]).cast(pa.float64()), dtype=np.int64)
         for code, value in zip(np.flatnonzero(~plain).tolist(), distinct[~plain].tolist(), strict=True):
             if (text := str(value).strip()).lower() not in values.UNKNOWN:
@@ -154,7 +159,7 @@ class _Check:
                     bad[code] = True
         self.reject(bad[codes], name, f"should be {expected}")
         self.reject(doubtful[codes], name, "has a dot that could mark decimals or thousands: write it without")
-        return pd.Series(pd.Series(parsed, dtype=DTYPES[name]).array.take(codes))
+        return pd.array(parsed, DTYPES[name]).take(codes)
 
     def time(self, name: str, clock: times.TimeReader, not_before: Ints | None = None) -> Ints:
         if name not in self.columns:
@@ -179,7 +184,8 @@ def _add_times(jobs: pd.DataFrame, check: _Check, clock: times.TimeReader) -> No
         jobs[name] = timestamps(found)
         latest = np.where(found < NEVER, found, latest)
     for name in ("exit_code", "peak_mem_mb"):
-        jobs[name] = jobs[name].where(jobs["end"].notna())
+        if name in check.columns and (found == NEVER).any():
+            jobs[name] = jobs[name].where(found < NEVER)
     if "start_unknown" in check.columns:
         jobs["start_unknown"] = check.columns["start_unknown"].astype("str").str.lower() == "true"
     else:
@@ -188,10 +194,10 @@ def _add_times(jobs: pd.DataFrame, check: _Check, clock: times.TimeReader) -> No
         jobs["start_unknown"] = "start" not in check.columns or bool(never_filled)
 
 
-def _memory_multiplier(raw: pd.DataFrame, jobs: pd.DataFrame) -> pd.Series[Any] | int:
+def _memory_units(raw: pd.DataFrame, jobs: pd.DataFrame) -> pd.Series[Any] | None:
     """Up to Slurm 20.11, memory is per CPU (`4Gc`) or per node (`4Gn`)."""
     if "mem_mb" not in raw or pd.api.types.is_numeric_dtype(raw["mem_mb"]):
-        return 1
+        return None
     text = raw["mem_mb"].astype("str").reset_index(drop=True)
     per_cpu, per_node = text.str.endswith("c"), text.str.endswith("n")
-    return jobs["cpus"].where(per_cpu, jobs["nodes"].where(per_node, 1)) if (per_cpu | per_node).any() else 1
+    return jobs["cpus"].where(per_cpu, jobs["nodes"].where(per_node, 1)) if (per_cpu | per_node).any() else None

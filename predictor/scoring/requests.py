@@ -16,10 +16,11 @@ import pyarrow as pa
 from jobrisk.features import clustering
 from jobrisk.features.arrays import Bools, Distinct, Hashes, Ints, combined, hashed, places_in, scrambled
 from jobrisk.features.encoding import as_requests
-from jobrisk.features.schema import NEVER, SIZES, complete, seconds
+from jobrisk.features.schema import NEVER, SIZES, complete, iso, seconds
 from jobrisk.features.vocabulary import FINAL_STATES
 from jobrisk.predictor.explain.evidence import NOT_GIVEN
-from jobrisk.predictor.readers.validation import UNDER_WAY
+from jobrisk.predictor.output.wording import counted
+from jobrisk.predictor.readers.validation import CLOCK_SKEW_S, UNDER_WAY
 from jobrisk.predictor.scoring.partitions import STUCK
 
 IMPUTED = ("account", "cluster", "partition", "name", "workdir", *SIZES)
@@ -45,6 +46,26 @@ def is_running(given: pd.DataFrame, now: int) -> Bools:
 
 def is_scored(given: pd.DataFrame, now: int, *, running: bool) -> Bools:
     return (is_running if running else is_pending)(given, now)
+
+
+def why_not_scored(given: pd.DataFrame, now: int) -> list[str]:
+    """A sentence for each way in which a listing's jobs may be running, and yet cannot be scored."""
+    jobs = complete(given)
+    start, unfinished = seconds(jobs["start"]), jobs["end"].isna().to_numpy()
+    running, stateless = (
+        unfinished & marked.to_numpy() for marked in (jobs["state"] == "RUNNING", jobs["state"].isna())
+    )
+    early = running & (start > now + CLOCK_SKEW_S) & (start < NEVER)
+    causes = {
+        "the listing gives no start time for a job that is running": running & (start == NEVER),
+        "the listing gives neither a state nor a start time": stateless & (start == NEVER).all(),
+        f"a job that is running starts after {iso(now)} (is the time zone or a clock wrong?)": early,
+    }
+    return [
+        f"{np.sum(some):,} of {counted(len(jobs), 'job')} cannot be scored: {cause}."
+        for cause, some in causes.items()
+        if some.any()
+    ]
 
 
 def numbered(given: pd.DataFrame) -> pd.Series[str]:

@@ -9,6 +9,28 @@ from typing import Literal
 
 from jobrisk.features.errors import JobriskError
 
+type Rule = Literal[
+    "line-ends",
+    "first-line",
+    "unread-directive",
+    "bad-directive",
+    "bad-value",
+    "variable-in-directive",
+    "log-folder",
+    "start-folder",
+    "missing-file",
+    "not-executable",
+    "beside-the-script",
+    "command-not-found",
+    "syntax",
+    "broken-continuation",
+    "blanks-around-equals",
+    "environment",
+    "unset-variable",
+    "left-in-background",
+    "step-too-large",
+    "no-gpu",
+]
 type Lines = list[str]
 MOST_BYTES = 4 * 1_024**2
 """Slurm's own limit for a script."""
@@ -17,7 +39,7 @@ PREFIXES = {"slurm": "#SBATCH|#SLURM(?![A-Z_])", "pbs": "#PBS(?![A-Z_])", "lsf":
 
 @dataclass(frozen=True)
 class Finding:
-    rule: str
+    rule: Rule
     line: int
     level: Literal["error", "note"]
     """An error is certain. Anything less is a note."""
@@ -25,7 +47,7 @@ class Finding:
     fix: str
 
 
-def finding(rule: str, line: int, message: str, fix: str, *, certain: bool = True) -> Finding:
+def finding(rule: Rule, line: int, message: str, fix: str, *, certain: bool = True) -> Finding:
     return Finding(rule, line, "error" if certain else "note", message, fix)
 
 
@@ -44,7 +66,7 @@ class Directives:
     components: list[dict[str, Option]] = field(default_factory=lambda: [{}])
     mistakes: list[Finding] = field(default_factory=list)
 
-    def refuse(self, rule: str, line: int, message: str, fix: str) -> None:
+    def refuse(self, rule: Rule, line: int, message: str, fix: str) -> None:
         self.mistakes.append(finding(rule, line, f"{message}, so the job is refused", fix))
 
 

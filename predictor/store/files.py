@@ -6,11 +6,12 @@ import re
 import secrets
 import shlex
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,7 +26,7 @@ _ROW_GROUP = 8_192
 class DamagedStoreError(JobriskError):
     def __init__(self, path: Path, problem: object) -> None:
         super().__init__(f"{path}: the model store is damaged ({problem}). Restore it, or run `jobrisk train` again.")
-        self.path = path
+        self.path, self.problem = path, problem
 
 
 def fresh_name(kind: str, suffix: str = "") -> str:
@@ -77,7 +78,7 @@ def reading(path: Path) -> Iterator[BinaryIO]:
             yield file
     except PermissionError:
         raise
-    except (OSError, ValueError, pa.ArrowException) as error:
+    except (OSError, ValueError, pa.ArrowException, msgspec.DecodeError) as error:
         raise DamagedStoreError(path, getattr(error, "strerror", None) or error) from error
 
 
@@ -114,6 +115,14 @@ def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[s
     # Arrow skips row groups by a range, but not by a long list.
     user, (first, last) = pc.field("user"), (users[0], users[-1]) if users else ("", "")
     return _read(path, columns, (user >= first) & (user <= last) & user.isin(pa.array(users, pa.large_string())))
+
+
+def read_typed(path: Path, dtypes: Mapping[str, str], users: Sequence[str] | None = None) -> pd.DataFrame:
+    """A whole table that must have these columns."""
+    try:
+        return read_by_user(path, users)[list(dtypes)].astype(dtypes)
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamagedStoreError(path, "it has other columns than it should") from error
 
 
 def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:

@@ -13,9 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from jobrisk.features.errors import JobriskError
+from jobrisk.models.settings import Settings
+from jobrisk.predictor.readers.carried import Carried, carried_from
 from jobrisk.predictor.store import files
 from jobrisk.predictor.store.files import DamagedStoreError
 from jobrisk.predictor.store.history import History
@@ -23,6 +25,12 @@ from jobrisk.predictor.store.manifest import OUR_NAMES, Manifest, NewerFormatErr
 
 MANIFEST = "manifest.json"
 LOCK = "lock"
+LEDGER, LEDGER_LOCK = "alerts.sqlite", "alerts.lock"
+LOST_CARRIED = (
+    "A PBS job that was deleted while it waited may stay pending in the store. To mend that, give `jobrisk update` "
+    "the logs of the last weeks again."
+)
+_FIXED_NAMES = (LOCK, LEDGER, LEDGER_LOCK)
 _log = logging.getLogger(__name__)
 
 
@@ -44,32 +52,28 @@ class Store:
         except NewerFormatError as error:
             raise NewerFormatError(f"{path}: {error}") from error
 
-    def read[Result](self, task: Callable[[Manifest], Result]) -> Result:
-        """Run `task` on the current state, and again on the next if a writer removed its files meanwhile."""
+    def read[Result](self, task: Callable[[Manifest], Result], *, even_if_damaged: bool = False) -> Result:
+        """Run `task` on the current state, and again on the next if a writer removed its files meanwhile.
+
+        It does not begin if a part of the history is missing or cut, unless `even_if_damaged`.
+        """
         with self._os_errors("read"):
             manifest = self.manifest()
             while True:
                 try:
-                    self._check_files(manifest)
+                    self._require_trusted(manifest)
+                    for part in () if even_if_damaged else manifest.parts:
+                        self.history(manifest).require_in_place(part)
                     return task(manifest)
                 except JobriskError:
                     manifest, tried = self.manifest(), manifest
                     if manifest == tried:
                         raise
 
-    def _check_files(self, manifest: Manifest) -> None:
-        history = self.folder / manifest.history_folder
-        for path in (history, self.folder / manifest.clusters_file, self.folder / manifest.model_file):
+    def _require_trusted(self, manifest: Manifest) -> None:
+        for name in (manifest.history_folder, manifest.clusters_file, manifest.model_file):
             with suppress(FileNotFoundError):
-                files.require_trusted(path, path.stat())
-        for part in manifest.parts:
-            try:
-                status = (history / part.file).stat()
-            except FileNotFoundError as error:
-                raise DamagedStoreError(history / part.file, "the file is missing") from error
-            files.require_trusted(history / part.file, status)
-            if status.st_size != part.size:
-                raise DamagedStoreError(history / part.file, f"it has {status.st_size:,} bytes, not {part.size:,}")
+                files.require_trusted(self.folder / name, (self.folder / name).stat())
 
     def require_a_place(self) -> None:
         """Asked before a long reading, so that a service account without a folder does not learn of it afterwards."""
@@ -84,8 +88,9 @@ class Store:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.require_owner()
             names = [path.name for path in self.folder.iterdir()]
-            others = [name for name in names if not OUR_NAMES.fullmatch(name) and name != LOCK]
-            if MANIFEST in names and len(others) < len(names):
+            others = [name for name in names if not OUR_NAMES.fullmatch(name) and name not in _FIXED_NAMES]
+            # A history shows that it is one, whatever has been lost from it or put beside it.
+            if self.histories() or (MANIFEST in names and len(others) < len(names)):
                 files.require_trusted(self.folder, self.folder.stat())
                 return
             if others:
@@ -104,34 +109,51 @@ class Store:
             return self.manifest().timezone
         return None
 
-    def carried(self) -> dict[str, Any]:
-        """What the readers remembered at the end of the last log, if there is a store."""
+    def settings(self) -> Settings:
+        """Those of the store in the folder, or else the defaults."""
+        with suppress(JobriskError, OSError):
+            return self.manifest().settings
+        return Settings()
 
-        def load(manifest: Manifest) -> dict[str, Any]:
-            if not manifest.carried_file:
-                return {}
-            with files.reading(self.folder / manifest.carried_file) as file:
-                return dict(json.load(file))
+    def carried(self) -> Carried:
+        """What the readers remembered at the end of the last log, if that can be had."""
+        with suppress(JobriskError):
+            return self.read(lambda manifest: self.carried_in(manifest.carried_file), even_if_damaged=True)
+        with suppress(JobriskError, OSError):
+            return self.carried_in(self.newest("carried"))
+        return {}
 
-        try:
-            return self.read(load)
-        except JobriskError as error:
-            if isinstance(error, DamagedStoreError) and error.path.name.startswith("carried-"):
-                _log.warning(f"{error.path} is damaged, so a deletion in this log may not find its job in the last.")
+    def carried_in(self, name: str) -> Carried:
+        if not name:
             return {}
+        with files.reading(self.folder / name) as file:
+            return carried_from(file.read())
 
-    def with_carried(self, manifest: Manifest, carried: dict[str, Any]) -> Manifest:
-        if not carried or (manifest.carried_file and carried == self.carried()):
-            return manifest
+    def with_carried(self, manifest: Manifest, carried: Carried) -> Manifest:
+        """A damaged file is given up, since nothing can mend it."""
+        try:
+            if self.carried_in(manifest.carried_file) == carried or not carried:
+                return manifest
+        except DamagedStoreError as error:
+            _log.warning(f"{error.path} is damaged. {LOST_CARRIED}")
+        if not carried:
+            return replace(manifest, carried_file="")
         with files.creating(path := self.folder / files.fresh_name("carried", ".json")) as file:
             file.write(json.dumps(carried).encode())
         return replace(manifest, carried_file=path.name)
 
     def histories(self) -> list[Path]:
         """Every folder of history, whether or not the manifest names it."""
-        return sorted(
-            path for path in self.folder.iterdir() if path.match("history-*") and OUR_NAMES.fullmatch(path.name)
-        )
+        return self._of_kind("history")
+
+    def newest(self, kind: str) -> str:
+        """The name of the newest file of a kind, if there is one. It stands in for a lost manifest's word."""
+        return max(self._of_kind(kind), key=os.path.getmtime, default=Path()).name
+
+    def _of_kind(self, kind: str) -> list[Path]:
+        # `glob` would pass over a folder that it fails to list.
+        ours = (path for path in self.folder.iterdir() if OUR_NAMES.fullmatch(path.name))
+        return sorted(path for path in ours if path.name.startswith(f"{kind}-"))
 
     def ages(self, manifest: Manifest, now: int) -> tuple[int, int]:
         """The seconds since the serving window began, and since the last event on record up to `now`."""

@@ -56,6 +56,16 @@ class History:
     def read(self, part: Part) -> pd.DataFrame:
         return read_part(self.folder / part.file)
 
+    def require_in_place(self, part: Part) -> None:
+        """A quick check. Only reading it shows that a part is whole."""
+        try:
+            status = (path := self.folder / part.file).stat()
+        except FileNotFoundError as error:
+            raise files.DamagedStoreError(path, "the file is missing") from error
+        files.require_trusted(path, status)
+        if status.st_size != part.size:
+            raise files.DamagedStoreError(path, f"it has {status.st_size:,} bytes, not {part.size:,}")
+
     def add(self, records: pd.DataFrame, timezone: str = "UTC", clock: int = NEVER) -> Change:
         """Merge a job table in, writing new files only for the parts that change.
 
@@ -120,6 +130,14 @@ class History:
             events = np.concatenate([seconds(jobs[time]) for time in TIMES])
             found.append(int(events[events <= now].max()))
         return max(found, default=None)
+
+    def last_submit(self, now: int) -> int:
+        """The time of the newest submission up to `now`, or 0."""
+        part = next((part for part in reversed(self.parts) if part.first_submit <= now), None)
+        if part is None:
+            return 0
+        submit = seconds(files.read_by_user(self.folder / part.file, columns=["submit"])["submit"])
+        return int(submit[submit <= now].max())
 
     def unfinished(self, since: int) -> pd.DataFrame:
         """The keys of the jobs without an end, in the parts where anything has happened since then."""

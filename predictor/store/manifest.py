@@ -49,7 +49,7 @@ class Manifest:
     carried_file: str = ""
     """What the readers remember for the next log, such as the PBS jobs that a later deletion may name."""
     scheduler: str = "slurm"
-    """Whose logs were read last. Advice is given in its directives."""
+    """Whose log had the newest job. Advice is given in its directives."""
     partitions: dict[str, tuple[Partition, ...]] = field(default_factory=dict)
     """For each cluster that `--slurm` has read."""
     predictions_file: str = ""

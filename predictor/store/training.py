@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,13 +13,14 @@ from jobrisk.features.arrays import hashed
 from jobrisk.features.attempts import ShiftedTimesError
 from jobrisk.features.clustering import Clusters
 from jobrisk.features.encoding import CLUSTERED_COLUMNS, Encoder
-from jobrisk.features.schema import NEVER, SCHEDULER, in_order
+from jobrisk.features.schema import NEVER, SCHEDULER, in_order, seconds
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models import sampling
 from jobrisk.models.runner import Runner
 from jobrisk.models.schedule import Outcomes, Window, on_record, windows_after, windows_from_scratch
 from jobrisk.models.settings import Settings
 from jobrisk.models.target import Fit
+from jobrisk.predictor.readers.carried import Carried
 from jobrisk.predictor.store import cache, files, lookback, track_record
 from jobrisk.predictor.store.files import DamagedStoreError
 from jobrisk.predictor.store.folder import MANIFEST, Store
@@ -39,7 +39,7 @@ class Arrival:
 
     jobs: pd.DataFrame
     slurm_read_until: dict[str, int] = field(default_factory=dict)
-    carried: dict[str, Any] = field(default_factory=dict)
+    carried: Carried = field(default_factory=Carried)
     partitions: dict[str, tuple[Partition, ...]] = field(default_factory=dict)
     complete_at: int | None = None
     """When Slurm gave all that it had. Of a log, only its last record tells how new it is."""
@@ -65,9 +65,12 @@ def train(
         history, before = (store.new_history(), None) if discard_history else _stored_history(store, timezone)
         stored, change = history.jobs, history.add(arrival.jobs, timezone, clock)
         history = change.history
-        predictions = track_record.extended(store, before, history, change.jobs, clock, runner) if before else ""
+        if before:
+            predictions = track_record.extended(store, before, history, change.jobs, clock, runner)
+        else:
+            predictions = "" if discard_history else store.newest("predictions")
         del change
-        scheduler = arrival.jobs.attrs.get(SCHEDULER, before.scheduler if before else Manifest.scheduler)
+        scheduler = _scheduler(arrival, history, before, clock)
         arrival = replace(arrival, jobs=pd.DataFrame())
         pa.default_memory_pool().release_unused()
         manifest = Manifest(
@@ -136,7 +139,7 @@ def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Ru
         _log.info(f"{len(change.jobs):,} jobs are new or changed.")
         read_until = before.slurm_read_until | arrival.slurm_read_until
         manifest = replace(before, parts=change.history.parts, slurm_read_until=read_until)
-        scheduler = arrival.jobs.attrs.get(SCHEDULER, before.scheduler)
+        scheduler = _scheduler(arrival, change.history, before, clock)
         manifest = replace(manifest, scheduler=scheduler, partitions=before.partitions | arrival.partitions)
         manifest = replace(
             store.with_carried(manifest, arrival.carried),
@@ -158,6 +161,14 @@ def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Ru
         if manifest != before:
             store.commit(manifest)
         return manifest.model_file != before.model_file
+
+
+def _scheduler(arrival: Arrival, history: History, before: Manifest | None, clock: int) -> str:
+    """That of the newest job. So a site may move to another, and still add its old logs afterwards."""
+    known = before.scheduler if before else Manifest.scheduler
+    told = str(arrival.jobs.attrs.get(SCHEDULER, known))
+    is_older = told != known and before and seconds(arrival.jobs["submit"]).max(initial=0) < history.last_submit(clock)
+    return known if is_older else told
 
 
 def _with_update(updates: tuple[int, ...], arrival: Arrival, history: History, clock: int) -> tuple[int, ...]:

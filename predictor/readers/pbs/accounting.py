@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from jobrisk.features.vocabulary import HOUR
+from jobrisk.predictor.readers.carried import Deletion
 from jobrisk.predictor.readers.pbs import jobs as pbs
 from jobrisk.predictor.readers.raw import RawLog, in_batches
 from jobrisk.predictor.readers.rows import Row, as_earlier_run
@@ -72,18 +72,12 @@ def _begins_record(line: str) -> object:
 
 
 class _Log:
-    """A deletion names only the job, so it is matched with the job's other events, in this file or another.
-
-    What is carried from file to file is only text, lists and dicts, so that it can be saved as JSON.
-    """
+    """A deletion names only the job, so it is matched with the job's other events, in this file or another."""
 
     def __init__(self, text: Text) -> None:
         self._text = text
-        carried: dict[str, Any] = text.carried.setdefault("pbs", {"unfinished": {}, "deletions": {}, "clock": []})
-        self._unfinished: dict[str, Row] = carried["unfinished"]
-        self._deletions: dict[str, dict[str, str]] = carried["deletions"]
-        self._clock: list[str] = carried["clock"]
-        """The latest moment that the log gave both in local time and in seconds since 1970."""
+        carried = text.carried.setdefault("pbs", {"unfinished": {}, "deletions": {}, "clock": []})
+        self._unfinished, self._deletions, self._clock = carried["unfinished"], carried["deletions"], carried["clock"]
         self._queued_here: set[str] = set()
         self._ended_here: set[str] = set()
         self._last_stamp = ""
@@ -141,7 +135,7 @@ class _Log:
             if job in self._queued_here and row["state"] == "PENDING":
                 yield row
 
-    def _is_long_past(self, deletion: dict[str, str]) -> bool:
+    def _is_long_past(self, deletion: Deletion) -> bool:
         try:
             return _moment(self._last_stamp) - _moment(deletion["stamp"]) > _LONGEST_KILL
         except ValueError:

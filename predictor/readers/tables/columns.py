@@ -80,6 +80,7 @@ _COMPANIONS = {
     },
 }
 _ONLY_IN_SQUEUE = {"tresalloc", "trespernode", "minmemory", "nodelistreason"}
+_SLURMS_HEADERS = [{"JobID", "Submit", "State"}, {"JobIDRaw", "Submit", "State"}, {"JOBID", "SUBMIT_TIME", "PARTITION"}]
 _LOOSE = {"queue", "job", "hosts", "nodes", "mem", "memory"}
 _MOST_NAMED = 20
 _UNITS = {
@@ -148,6 +149,11 @@ class Header:
             ours for ours, at in self.positions.items() if self.keys[at] in _LOOSE and ours not in renames
         )
 
+    @property
+    def _is_slurms(self) -> bool:
+        """Anybody's table may have a JobID, so it takes Slurm's own spelling of more than that."""
+        return "idjob" in self.keys or any(names <= set(self.names) for names in _SLURMS_HEADERS)
+
     def without_rows(self) -> RawLog:
         return self.raw_log(dict.fromkeys(self.positions.values(), pd.Series([], dtype="str")), pd.RangeIndex(0))
 
@@ -172,6 +178,7 @@ class Header:
         raw.last_column = "" if self._closed else _UNITS.get(last, (last,))[0]
         raw.is_table, raw.from_slurm = True, self.is_sacct and not {"Timelimit", "TIME_LIMIT"}.isdisjoint(self.names)
         raw.limit_lacks_unit, raw.guessed, raw.notes = limit_lacks_unit, self._guessed, self._unused()
+        raw.scheduler = "slurm" if self._is_slurms else ""
         if self.is_sacct and "exit_code" in columns:
             raw.notes += slurm.exit_code_notes(columns["exit_code"])
         if self.is_squeue:

@@ -14,7 +14,7 @@ from jobrisk.features.schema import AT_SUBMISSION
 from jobrisk.predictor import Predictor, read_jobs
 from jobrisk.predictor.output.tables import write_table
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 SACCT = Path(__file__).parents[2] / "data" / "slurm-22.05" / "sacct_P_D_by_id.txt"
 NOW = "2025-03-15T12:00:00Z"
 RUN = [sys.executable, "-c", "from jobrisk.predictor.cli import main; main()"]

@@ -10,7 +10,7 @@ from jobrisk.predictor.evaluation.report import evaluation_document
 from jobrisk.predictor.output.tables import write_table
 from sites import blank_site, with_failures
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 
 
 def decided(right, wrong, missed, passed=1_000, fitted=True):

@@ -13,16 +13,16 @@ from jobrisk.predictor import Predictor, Settings
 from jobrisk.predictor.evaluation.status import hook_is_quiet
 from jobrisk.predictor.store import files, track_record
 from jobrisk.predictor.store.folder import Store
-from rough import roughly
+from rough import barely
 from sites import T0, table
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 
 
 @pytest.fixture(scope="module")
 def updated_once(trained_once, site, tmp_path_factory):
     folder = shutil.copytree(trained_once, tmp_path_factory.mktemp("updated") / "model")
-    with roughly():
+    with barely():
         Predictor(folder).update(site)
     return folder
 

@@ -4,10 +4,12 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from jobrisk.predictor import JobriskError, check_script
+from jobrisk.predictor.scripts.directives import Rule
 from script_samples import BASH, FAULTY, SAMPLES, laid_out
 
 NOTES = [
@@ -52,9 +54,12 @@ def test_what_depends_on_the_site_is_only_a_note(found, rule, text):
     assert found(text) == {(rule, "note")}
 
 
-def test_the_manual_has_a_line_for_each_rule():
+def test_each_rule_has_a_line_in_the_manual_and_a_sample():
+    """mypy sees to it that no finding has a rule that `Rule` lacks."""
     manual = (Path(__file__).parents[3] / "docs" / "scripts.md").read_text()
-    assert set(re.findall(r"^\| `([a-z][a-z-]+)` \|", manual, re.MULTILINE)) == {*FAULTY, *dict(NOTES)}
+    rules = set(get_args(Rule.__value__))
+    assert set(re.findall(r"^\| `([a-z][a-z-]+)` \|", manual, re.MULTILINE)) == rules
+    assert {*FAULTY, *dict(NOTES)} == rules
 
 
 def test_portable_leaves_out_this_machines_files_and_programs(found):

@@ -12,7 +12,7 @@ from jobrisk.predictor import JobriskError, Predictor, read_request
 from jobrisk.predictor.cli import main
 from jobrisk.predictor.output.tables import records
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 NOW = 1_790_000_000
 TEXTS = ["", " ", "NULL", "7.0", "1,007", "é", "=1+1", "a\nb", "a,b", "\udce4", "x" * 5_000, "\tpad\t", "None"]
 SIZES = ["1", "4", " 8 ", "0", "-1", "2-4", "1.024", "4G", "2:00", "1-12", "soon", "", "9" * 12, "1e3"]

@@ -18,7 +18,7 @@ from jobrisk.predictor.scoring import partitions
 from jobrisk.predictor.server import app, limits, listening
 from jobrisk.predictor.server.client import ask
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 FORM = "application/x-www-form-urlencoded"
 
 

@@ -13,7 +13,7 @@ from jobrisk.predictor.store import history
 from jobrisk.predictor.store.history import History
 from sites import messy_site, ordered
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 COLUMNS = [name for name in DTYPES if name not in ("qos", "command", "array_id", "node_list", "start_unknown")]
 
 

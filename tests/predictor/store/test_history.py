@@ -14,7 +14,7 @@ from jobrisk.predictor.store import files, history, lookback
 from jobrisk.predictor.store.history import History
 from sites import features_of, messy_site, ordered, timeline_of
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 
 
 @pytest.fixture(autouse=True)

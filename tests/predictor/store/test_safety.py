@@ -19,9 +19,9 @@ from jobrisk.predictor import JobriskError, Predictor, Settings, read_jobs
 from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.store import cache, history
 from jobrisk.predictor.store.manifest import FORMAT_VERSION
-from rough import roughly
+from rough import barely
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
 KILL_AT_NTH_SYNC = """
 import os, signal, sys
@@ -40,7 +40,7 @@ main(sys.argv[2:])
 def trained_once(site, tmp_path_factory):
     """A rebuilt model is compared with this one, so it is as rough."""
     folder = tmp_path_factory.mktemp("rough") / "model"
-    with roughly():
+    with barely():
         Predictor.train(site.head(1_000), folder, timezone="UTC")
     return folder
 

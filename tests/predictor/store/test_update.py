@@ -10,10 +10,10 @@ from jobrisk.models.runner import Runner
 from jobrisk.predictor import Predictor, Settings, read_jobs
 from jobrisk.predictor.store import training
 from jobrisk.predictor.store.folder import Store
-from rough import roughly
+from rough import barely
 from sites import ordered
 
-pytestmark = pytest.mark.usefixtures("rough_models")
+pytestmark = pytest.mark.usefixtures("bare_models")
 
 
 def state(folder, site):
@@ -26,7 +26,7 @@ def state(folder, site):
 
 @pytest.fixture(scope="module")
 def trained_on_everything(site, tmp_path_factory):
-    with roughly():
+    with barely():
         Predictor.train(site, folder := tmp_path_factory.mktemp("everything"))
     return state(folder, site)
 
