@@ -107,7 +107,7 @@ class _Entry(NamedTuple):
     cluster: int = 0
 
 
-CLUSTER_DTYPES = dict(zip(_Entry._fields, ("uint64", "int64", "str", "uint64", "str", "uint64"), strict=True))
+CLUSTER_COLUMNS = dict(zip(_Entry._fields, ("uint64", "int64", "str", "uint64", "str", "uint64"), strict=True))
 
 
 class Clusters:
@@ -119,8 +119,8 @@ class Clusters:
     """
 
     def __init__(self, table: pd.DataFrame | None = None) -> None:
-        table = pd.DataFrame(columns=list(CLUSTER_DTYPES)) if table is None else table
-        self._table = table.astype(CLUSTER_DTYPES).sort_values(["scope", "first_seen", "key"], ignore_index=True)
+        table = pd.DataFrame(columns=list(CLUSTER_COLUMNS)) if table is None else table
+        self._table = table.astype(CLUSTER_COLUMNS).sort_values(["scope", "first_seen", "key"], ignore_index=True)
         self._columns = {name: self._table[name].to_numpy() for name in ("scope", "first_seen", "id", "cluster")}
         self._texts = {name: pa.array(self._table[name]) for name in ("key", "user")}
         self._by_id = np.argsort(self._columns["id"])
@@ -133,7 +133,7 @@ class Clusters:
         if not self.added:
             return self._table
         # As objects, since pandas would round a mix of small and large hashes through floats.
-        added = pd.DataFrame(list(self.added.values()), dtype=object).astype(CLUSTER_DTYPES)
+        added = pd.DataFrame(list(self.added.values()), dtype=object).astype(CLUSTER_COLUMNS)
         return pd.concat([self._table[~self._table["id"].isin(added["id"])], added], ignore_index=True)
 
     def of(self, ids: Hashes) -> Hashes:

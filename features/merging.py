@@ -1,17 +1,18 @@
 """Several records of one attempt become one row."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Distinct, Hashes, Ints, combined, hashed
+from jobrisk.features.arrays import Bools, Distinct, Hashes, Ints, combined, hashed
 from jobrisk.features.attempts import MINUTE, as_attempts, may_repeat
 from jobrisk.features.schema import (
     AT_SUBMISSION,
     HALF_WRITTEN,
     LATER,
     NEVER,
+    ORDERED_BY,
     SIZES,
     identities,
     in_order,
@@ -38,17 +39,17 @@ def merge_and_empty(tables: list[pd.DataFrame], timezone: str) -> pd.DataFrame:
     """`merge_records` for a whole log: each column is let go once it is sorted, so the log is never held twice."""
     records = pd.concat(tables, ignore_index=True)
     tables.clear()
+    rows = np.arange(len(records))
     if (repeats := may_repeat(records)).any():
         merged = _one_per_attempt(*as_attempts(with_half_written(records[repeats]), timezone))
-        names = records.columns.tolist()
-        records = pd.DataFrame(
-            {name: pd.concat([records.pop(name)[~repeats], merged[name]], ignore_index=True) for name in names},
-            copy=False,
-        )
-    if (order := new_order(records)) is not None:
-        records = pd.DataFrame(
-            {name: records.pop(name).array.take(order) for name in records.columns.tolist()}, copy=False
-        )
+        rows = np.append(rows[~repeats], len(records) + np.arange(len(merged)))
+        records = pd.concat([records, merged], ignore_index=True, join="inner")
+        del merged
+    order = new_order(records[ORDERED_BY].take(rows) if repeats.any() else records)
+    if order is not None or repeats.any():
+        rows, columns = rows if order is None else rows[order], {name: each.array for name, each in records.items()}
+        del records
+        records = pd.DataFrame({name: columns.pop(name).take(rows) for name in list(columns)}, copy=False)
     if HALF_WRITTEN in records and records[HALF_WRITTEN].isna().all():
         del records[HALF_WRITTEN]
     return _with_each_task_once(_with_cancelled_arrays_named(records)).reset_index(drop=True)
@@ -60,7 +61,11 @@ def with_half_written(jobs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _one_per_attempt(records: pd.DataFrame, attempts: Hashes) -> pd.DataFrame:
-    attempt, position, cut = pd.factorize(attempts)[0], np.arange(len(records)), records[HALF_WRITTEN]
+    attempt, position, cut = pd.factorize(attempts)[0], np.arange(len(records)), Distinct(records[HALF_WRITTEN])
+    values, cut_names = {name: each.array for name, each in records.items()}, cut.texts.to_pylist()
+
+    def is_cut_in(names: Collection[str]) -> Bools:
+        return np.array([*(name in names for name in cut_names), False])[cut.places]
 
     def first_by(rank: Ints) -> Ints:
         """Each attempt's record of the lowest rank, and of equals the first."""
@@ -68,26 +73,28 @@ def _one_per_attempt(records: pd.DataFrame, attempts: Hashes) -> pd.DataFrame:
         np.minimum.at(lowest, attempt, rank * len(records) + position)
         return np.asarray(lowest % len(records))
 
-    known = {name: records[name].notna().to_numpy() for name in records}
+    known = {name: ~np.asarray(each.isna()) for name, each in values.items()}
     stage = np.where(known["end"], 0, np.where(known["start"], 1, 2))
     gaps = len(LATER) - np.sum([known[name] for name in LATER], axis=0)
-    least_final = ((2 * stage + cut.isin(LATER).to_numpy()) * len(LATER) + gaps) * len(records) - position
+    least_final = ((2 * stage + is_cut_in(LATER)) * len(LATER) + gaps) * len(records) - position
     outcome = np.lexsort((least_final, attempt))[np.append(0, np.bincount(attempt).cumsum()[:-1])]
-    rows, still_cut = dict.fromkeys(LATER, outcome), np.where(cut.isin(LATER).to_numpy()[outcome], outcome, -1)
+    rows, still_cut = dict.fromkeys(LATER, outcome), np.where(is_cut_in(LATER)[outcome], outcome, -1)
     for name in AT_SUBMISSION:
-        doubtful = cut.isin(SIZES if name in SIZES else [name]).to_numpy() & known[name]
+        doubtful = is_cut_in(SIZES if name in SIZES else [name]) & known[name]
         rows[name] = first_by(np.where(known[name], doubtful, 2))
         if name in _NEVER_EDITED:
             rows[name] = _completed(records[name], attempt, rows[name])
         still_cut = np.where(doubtful[rows[name]], rows[name], still_cut)
-    columns = {name: records[name].array.take(chosen) for name, chosen in rows.items()}
-    return pd.DataFrame(columns | {HALF_WRITTEN: cut.array.take(still_cut, allow_fill=True)}, copy=False)
+    columns = {name: values[name].take(chosen) for name, chosen in rows.items()}
+    return pd.DataFrame(columns | {HALF_WRITTEN: values[HALF_WRITTEN].take(still_cut, allow_fill=True)}, copy=False)
 
 
 def _completed(texts: pd.Series[str], attempt: Ints, chosen: Ints) -> Ints:
     """A text that another record of the attempt goes on with was cut short, in whatever way it was exported."""
     places, chosen = Distinct(texts).places, chosen.copy()
     others = np.flatnonzero((places >= 0) & (places != places[chosen[attempt]]))
+    if not len(others):
+        return chosen
     best = dict(zip(attempt[others].tolist(), texts.iloc[chosen[attempt[others]]].tolist(), strict=True))
     for row, own, text in zip(others.tolist(), attempt[others].tolist(), texts.iloc[others].tolist(), strict=True):
         # sacct's fixed-width output ends a cut value with a plus.

@@ -44,6 +44,7 @@ LATER = {
 DTYPES: dict[str, Any] = {name: pd.api.types.pandas_dtype(kind) for name, kind in (AT_SUBMISSION | LATER).items()}
 _EMPTY = {name: pd.array([], dtype) for name, dtype in DTYPES.items()}
 KEY = ["cluster", "job_id", "submit"]
+ORDERED_BY = ["submit", "job_id", "cluster", "user"]
 REQUIRED = ("job_id", "user", "submit", "end", "state")
 TIMES = ("submit", "start", "end")
 SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
@@ -122,10 +123,12 @@ def new_order(jobs: pd.DataFrame) -> Ints | None:
     digits = pc.binary_length(pa.array(ids)).to_numpy(zero_copy_only=False)
     # Comparing text is slow, so only the seconds whose jobs are not in order already get the full sort.
     ascending = (digits[:-1] < digits[1:]) | ((digits[:-1] == digits[1:]) & (ids[:-1] < ids[1:]))
-    mixed = np.isin(submit, submit[1:][(submit[:-1] == submit[1:]) & ~ascending])
-    owners = {name: jobs[name].array.take(order[mixed]) for name in ("cluster", "user")}
-    keys = pa.table({"submit": submit[mixed], "digits": digits[mixed], "job_id": ids[mixed], **owners})
-    order[mixed] = order[mixed][pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
+    if (unsettled := (submit[:-1] == submit[1:]) & ~ascending).any():
+        mixed = np.isin(submit, submit[1:][unsettled])
+        owners = {name: jobs[name].array.take(order[mixed]) for name in ("cluster", "user")}
+        keys = pa.table({"submit": submit[mixed], "digits": digits[mixed], "job_id": ids[mixed], **owners})
+        places = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
+        order[mixed] = order[mixed][places.to_numpy()]
     return None if (order[1:] > order[:-1]).all() else order
 
 

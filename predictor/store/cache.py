@@ -7,7 +7,7 @@ from pathlib import Path
 
 import joblib
 
-from jobrisk.features.clustering import CLUSTER_DTYPES, Clusters
+from jobrisk.features.clustering import CLUSTER_COLUMNS, Clusters
 from jobrisk.features.encoding import Encoder
 from jobrisk.features.errors import JobriskError
 from jobrisk.models.target import Fit
@@ -59,7 +59,7 @@ def save_fit(folder: Path, manifest: Manifest, fit: Fit) -> Manifest:
 def load_encoder(folder: Path, manifest: Manifest, users: list[str] | None = None) -> Encoder:
     """With the clusters of some users, who are in order, or else of all."""
     try:
-        clusters = Clusters(files.read_typed(folder / manifest.clusters_file, CLUSTER_DTYPES, users))
+        clusters = Clusters(files.read_table_of(folder / manifest.clusters_file, CLUSTER_COLUMNS, users))
     except files.DamagedStoreError as error:
         raise StaleCacheError(folder, f"{manifest.clusters_file} is damaged or missing") from error
     return Encoder(manifest.settings.policy, manifest.settings.clustering, clusters)

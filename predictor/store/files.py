@@ -6,7 +6,7 @@ import re
 import secrets
 import shlex
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -117,12 +117,11 @@ def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[s
     return _read(path, columns, (user >= first) & (user <= last) & user.isin(pa.array(users, pa.large_string())))
 
 
-def read_typed(path: Path, dtypes: Mapping[str, str], users: Sequence[str] | None = None) -> pd.DataFrame:
-    """A whole table that must have these columns."""
-    try:
-        return read_by_user(path, users)[list(dtypes)].astype(dtypes)
-    except (KeyError, TypeError, ValueError) as error:
-        raise DamagedStoreError(path, "it has other columns than it should") from error
+def read_table_of(path: Path, columns: Iterable[str], users: Sequence[str] | None = None) -> pd.DataFrame:
+    """A table that must have just these columns."""
+    if set(table := read_by_user(path, users)) != set(columns):
+        raise DamagedStoreError(path, "it has other columns than it should")
+    return table
 
 
 def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:

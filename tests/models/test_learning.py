@@ -30,6 +30,7 @@ def risks_of_unseen(column, seen, unseen, clustering, folder):
 
 
 @pytest.mark.parametrize(("clustering", "carries"), [("fuzzy", True), ("off", False)])
+@pytest.mark.usefixtures("only_failure")
 def test_what_one_directory_taught_carries_to_its_unseen_sibling(clustering, carries, tmp_path):
     doomed, sound = risks_of_unseen(
         "workdir",
@@ -42,6 +43,7 @@ def test_what_one_directory_taught_carries_to_its_unseen_sibling(clustering, car
 
 
 @pytest.mark.parametrize(("clustering", "carries"), [("fuzzy", True), ("keys", False), ("off", False)])
+@pytest.mark.usefixtures("only_failure")
 def test_what_one_name_taught_carries_to_a_near_miss(clustering, carries, tmp_path):
     doomed, sound = risks_of_unseen(
         "name", lambda word, n: f"{word}_{n}", lambda word: f"{word[:4]}{word[5:]}_v2", clustering, tmp_path
@@ -49,6 +51,7 @@ def test_what_one_name_taught_carries_to_a_near_miss(clustering, carries, tmp_pa
     assert doomed - sound > 0.6 if carries else doomed == sound
 
 
+@pytest.mark.usefixtures("only_failure")
 def test_the_fine_model_wins_where_users_follow_opposite_rules():
     site = blank_site(3_000, users=4)
     site["mem_mb"] = np.random.default_rng(2).integers(1_000, 100_000, len(site))
@@ -59,6 +62,7 @@ def test_the_fine_model_wins_where_users_follow_opposite_rules():
     assert fine.metrics["brier_skill"]["jobrisk"] > coarse.metrics["brier_skill"]["jobrisk"] + 0.1
 
 
+@pytest.mark.usefixtures("only_failure")
 def test_the_fine_model_is_the_coarse_one_where_no_user_has_enough_history():
     site = with_failures(blank_site(1_000, users=10), 0.2)
     pd.testing.assert_frame_equal(
@@ -66,6 +70,7 @@ def test_the_fine_model_is_the_coarse_one_where_no_user_has_enough_history():
     )
 
 
+@pytest.mark.usefixtures("only_failure")
 def test_the_winner_changes_when_the_data_does():
     site = blank_site(3_000, days=300)
     site["mem_mb"] = np.random.default_rng(3).integers(1_000, 100_000, len(site))
@@ -79,6 +84,7 @@ def test_the_winner_changes_when_the_data_does():
     assert scores["lightgbm, 40 days"] < scores["lightgbm, 365 days"]
 
 
+@pytest.mark.usefixtures("only_failure")
 def test_rare_failures_are_told_apart_and_the_probabilities_stay_true(monkeypatch):
     monkeypatch.setattr("jobrisk.models.sampling.MOST_IN_FIT", 2_500)
     monkeypatch.setattr("jobrisk.models.sampling.MOST_IN_TRIAL", 1_500)
@@ -91,15 +97,15 @@ def test_rare_failures_are_told_apart_and_the_probabilities_stay_true(monkeypatc
     assert figures["calibration_error"] < 0.01
 
 
+@pytest.mark.usefixtures("fresh_fits")
 def test_the_number_of_threads_changes_nothing(site):
     timeline, rows = timeline_of(site), np.arange(600, 700)
     submit = timeline.jobs.submit
     fits = [fit_windows(timeline, [int(submit[600])], Settings(), Runner(threads=n))[0] for n in (1, 6)]
     assert fits[0].record.winner == fits[1].record.winner
     frames = {features: features.of_rows(timeline, rows, submit[rows]) for features in fits[0].feature_sets}
-    # With the oldest libraries, the network's last digits differ between the main thread and others.
     predicted = (pd.DataFrame(fit.predict(frames)) for fit in fits)
-    pd.testing.assert_frame_equal(*predicted, rtol=0, atol=1e-6)
+    pd.testing.assert_frame_equal(*predicted, check_exact=True)
 
 
 def test_each_kind_of_failure_is_told_from_the_others():

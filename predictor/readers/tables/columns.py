@@ -204,7 +204,7 @@ class Header:
         return [f"Columns not used: {listed}. To use one, give --column OURS=THEIRS."] if names else []
 
     def _refuse_pbs_letters(self, states: pd.Series[str], exit_codes: pd.Series[str]) -> None:
-        if exit_codes[(states == "F").fillna(False).to_numpy()].isin([0, "0"]).any():
+        if (finished := states.isin(["F"])).any() and exit_codes[finished.to_numpy()].isin([0, "0"]).any():
             raise JobriskError(
                 f"{self.source}: a job has state F and exit code 0. F is FAILED in Slurm but finished in PBS: "
                 "write states as words, or read PBS's own logs."

@@ -13,6 +13,7 @@ import pytest
 from jobrisk.features.schema import AT_SUBMISSION
 from jobrisk.predictor import Predictor, read_jobs
 from jobrisk.predictor.output.tables import write_table
+from sites import T0, table
 
 pytestmark = pytest.mark.usefixtures("bare_models")
 SACCT = Path(__file__).parents[2] / "data" / "slurm-22.05" / "sacct_P_D_by_id.txt"
@@ -26,9 +27,14 @@ def log(site, tmp_path):
     return "jobs.csv"
 
 
-def test_demo_trains_scores_evaluates_and_says_that_it_is_synthetic(jobrisk):
-    output = jobrisk("demo", "--jobs", 600, "--keep", "kept").stdout
-    assert all(words in output for words in ("is synthetic", "winner", "p_fail", "Brier skill", "is likely to reach"))
+def test_demo_is_a_short_tour_of_each_command_and_says_that_it_is_synthetic(jobrisk):
+    result = jobrisk("demo", "--jobs", 600, "--keep", "kept")
+    shown = (
+        "is synthetic|unread-directive|winner|Status:|p_fail|Risk:|is likely to reach|Cause:|of jobs failed|warnings"
+    )
+    assert [words for words in shown.split("|") if words not in result.stdout] == []
+    assert len(result.output.splitlines()) <= 115
+    assert "Brier skill" in Path("kept/evaluation.html").read_text()
     assert "p_fail" in jobrisk("score", "kept/pending.csv", "--model", "kept/model").stdout
 
 
@@ -85,6 +91,29 @@ def test_no_escape_sequence_reaches_the_terminal(jobrisk, store, site):
     assert r"\x1b[2Jgone\n[red]" in jobrisk("score", "pending.csv", "--model", store).stdout
 
 
+def test_no_format_of_any_command_prints_a_control_character(jobrisk):
+    odd = "\x1b]0;x\x07\x9b\r\u202e"
+    job = {name: f"{name}{odd}" for name in ("user", "name", "workdir", "account", "partition", "cluster")}
+    job |= {"cpus": 99, "time_limit_s": 99_999, "state": "TIMEOUT"}
+    ended = [job | {"submit": n, "start": n, "end": n + 99_999} for n in range(9)]
+    unfinished = [{"start": 150_000, "state": "RUNNING"}, {"state": "PENDING"}, {"state": "PENDING"}]
+    table(*ended, *(job | {"submit": 150_000} | each for each in unfinished)).to_parquet("jobs.parquet")
+    jobrisk("train", "jobs.parquet", "--model", "m")
+    store = f"--model m --now {T0 + 210_000}"
+    commands = {
+        "audit jobs.parquet": "table csv json",
+        f"score jobs.parquet {store}": "table csv json",
+        f"score --running {store}": "table csv json",
+        f"watch jobs.parquet {store}": "table json",
+        "why 1 --model m": "table json",
+    }
+    for command, formats in commands.items():
+        for name in formats.split():
+            Path("m/alerts.sqlite").unlink(missing_ok=True)
+            output = jobrisk(*command.split(), "--format", name).output_bytes.decode()
+            assert ("]0;x" in output, output.replace("\n", "").isprintable()) == (True, True), (command, name)
+
+
 def test_evaluate_in_each_format(jobrisk, log, site):
     command = ["evaluate", log, "--method", "coarse", "--targets", "failure", "--test-from", site["submit"][400]]
     text = jobrisk(*command, "--predictions", "p.csv").stdout
@@ -93,8 +122,8 @@ def test_evaluate_in_each_format(jobrisk, log, site):
     summary = json.loads(jobrisk(*command, "--format", "json").stdout)
     assert summary["metrics"]["always succeeds"]["precision"] is None
     assert len(summary["windows"][0]["candidates"]) == 5
-    table = pd.read_csv(io.StringIO(jobrisk(*command, "--format", "csv").stdout), index_col="predictor")
-    assert table.loc["jobrisk"].dropna().to_dict() == pytest.approx(
+    metrics = pd.read_csv(io.StringIO(jobrisk(*command, "--format", "csv").stdout), index_col="predictor")
+    assert metrics.loc["jobrisk"].dropna().to_dict() == pytest.approx(
         {name: value for name, value in summary["metrics"]["jobrisk"].items() if value is not None}
     )
 
@@ -131,8 +160,10 @@ def test_bad_input_gets_one_message_and_harms_no_store(jobrisk, store, log, comm
     assert Predictor(store).manifest == before
 
 
-def test_progress_shows_on_a_terminal_only(jobrisk, log):
-    assert "Comparing" not in jobrisk("train", log, "--model", "m").stderr
+def test_progress_shows_on_a_terminal_only(jobrisk, site, monkeypatch):
+    write_table(site[:20], Path(log := "jobs.csv"))
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    piped = jobrisk("train", log, "--model", "m").stderr
     ours, theirs = pty.openpty()
     with subprocess.Popen([*RUN, "train", log, "--model", "m"], stderr=theirs, env=os.environ | {"TERM": "xterm"}):
         os.close(theirs)
@@ -141,13 +172,22 @@ def test_progress_shows_on_a_terminal_only(jobrisk, log):
             while chunk := os.read(ours, 4_096):
                 shown += chunk
     os.close(ours)
-    assert b"Fitting models" in shown
+    assert [(words.encode() in shown, words in piped) for words in ("Training", "Fitting models")] == [
+        (True, False)
+    ] * 2
 
 
-def test_help_imports_no_data_library():
-    run = subprocess.run([RUN[0], "-X", "importtime", *RUN[1:], "--help"], capture_output=True, text=True, check=True)
+@pytest.mark.parametrize("command", ["--help", "score --socket absent --name x", "why 1 --socket absent"])
+def test_help_and_a_servers_client_import_no_data_library(command):
+    run = subprocess.run([RUN[0], "-X", "importtime", *RUN[1:], *command.split()], capture_output=True, text=True)
+    assert "Usage:" in run.stdout or "no answer from a jobrisk server" in run.stderr
     assert "click" in run.stderr
     assert "numpy" not in run.stderr
+
+
+def test_the_cron_file_needs_no_home_folder(jobrisk):
+    jobrisk("hooks", "hooks")
+    assert next(line for line in Path("hooks/jobrisk.cron").read_text().splitlines() if line[0] != "#") == "HOME=/"
 
 
 def test_one_job_gets_a_card_with_its_missing_directory_and_the_models_age(jobrisk, store, tmp_path):

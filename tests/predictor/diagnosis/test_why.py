@@ -99,6 +99,7 @@ def test_a_link_a_pipe_or_another_jobs_file_is_not_read(predictor, folder):
     assert "secret" not in predictor.why(42).screen()
 
 
+@pytest.mark.usefixtures("bare_models")
 def test_a_fault_of_the_sites_is_named_and_no_other_user_is(tmp_path):
     healthy = synthetic_site(8_000)
     healthy = healthy.assign(start=healthy["submit"], end=healthy["submit"] + (healthy["end"] - healthy["start"]))

@@ -10,15 +10,13 @@ from jobrisk.features import threads
 from jobrisk.predictor import JobriskError, evaluate
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_dask_cluster_gives_identical_predictions(site):
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    with LocalCluster(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster:
         spread = evaluate(site[:400], dask=cluster.scheduler_address)
         assert cluster.scheduler.n_tasks >= len(spread.windows) > 1
     pd.testing.assert_frame_equal(spread.predictions, evaluate(site[:400]).predictions, check_exact=True)
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_wrong_dask_address_is_a_clear_error(site):
     with pytest.raises(JobriskError, match="no Dask scheduler answers"):
         evaluate(site[:50], dask="nonsense://x")

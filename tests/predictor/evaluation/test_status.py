@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import log_writers
 from jobrisk.features.schema import as_of, seconds
 from jobrisk.features.vocabulary import DAY, HOUR
-from jobrisk.models.rules import USERS_RATE
+from jobrisk.models.rules import RULES, USERS_RATE
 from jobrisk.predictor import Predictor, Settings
 from jobrisk.predictor.evaluation.status import hook_is_quiet
-from jobrisk.predictor.store import files, track_record
+from jobrisk.predictor.store import cache, files, history, track_record
 from jobrisk.predictor.store.folder import Store
 from rough import barely
 from sites import T0, table
@@ -134,6 +135,77 @@ def test_a_model_is_unhealthy_only_if_it_is_clearly_behind_a_rule(updated, now):
     rewrite(updated, lambda jobs: jobs.assign(p_fail=0.7))
     (problem,) = Predictor(updated).status(str(now)).problems
     assert problem.startswith("The model has fallen behind a simple rule")
+
+
+def test_a_model_that_is_surely_behind_by_next_to_nothing_is_healthy(updated, now):
+    rewrite(updated, lambda jobs: jobs.assign(p_fail=0.3 + 0.01 * ~jobs["failed"], **dict.fromkeys(RULES, 0.3)))
+    status = Predictor(updated).status(str(now))
+    assert (status.recent.best_rule_skill > status.recent.skill + 0.02, status.healthy) == (True, True)
+
+
+@pytest.mark.parametrize("apart_s", [0, 70])
+def test_one_users_broken_array_or_loop_leaves_a_store_healthy(updated, now, apart_s):
+    submits = (now - T0 + apart_s * task for task in range(600))
+    tasks = table(*({"submit": at, "start": at, "end": at + 9, "state": "FAILED", "user": "new"} for at in submits))
+    Predictor(updated).update(tasks.assign(job_id="9_" + tasks["job_id"]))
+    # As when no task had ended before the last was submitted, and only the rule guessed right.
+    theirs = {"p_fail": 0.1, USERS_RATE: 1.0}
+    rewrite(
+        updated,
+        lambda jobs: jobs.assign(
+            **{name: jobs[name].mask(jobs["user"] == "new", risk) for name, risk in theirs.items()}
+        ),
+    )
+    status = Predictor(updated).status(str(now + DAY))
+    assert (status.recent.best_rule_skill > status.recent.skill + 1, status.problems) == (True, [])
+
+
+def flipped(content):
+    return content[:200] + bytes([content[200] ^ 0xFF]) + content[201:]
+
+
+@pytest.mark.parametrize("spoil", [flipped, lambda content: content[:-1], None], ids=["a byte", "cut", "gone"])
+def test_a_damaged_part_of_the_history_is_a_problem_however_old(jobrisk, site, tmp_path, monkeypatch, spoil):
+    monkeypatch.setattr(history, "PART_JOBS", 20)
+    manifest = Predictor.train(site[:60], tmp_path / "m").manifest
+    oldest = tmp_path / "m" / manifest.history_folder / manifest.parts[0].file
+    oldest.write_bytes(spoil(oldest.read_bytes())) if spoil else oldest.unlink()
+    command = "status", "--model", "m", "--now", manifest.span[1]
+    assert f"A part of the history is damaged: {oldest.relative_to(tmp_path)}" in jobrisk(*command, status=3).stdout
+    assert "jobrisk_healthy 0" in jobrisk(*command, "--format", "prometheus", status=3).stdout
+    assert Predictor.train(site[:60], tmp_path / "m").status(str(manifest.span[1])).healthy
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *("", "null", "[1]", "{}", '{"pbs": 1}', '{"pbs": {"unfinished": {}}}'),
+        '{"pbs": {"unfinished": {"7.s": {}}, "deletions": {}, "clock": []}}',
+        '{"pbs": {"unfinished": {}, "deletions": {"7.s": {}}, "clock": []}}',
+        '{"pbs": {"unfinished": {}, "deletions": {}, "clock": ["1"]}}',
+    ],
+)
+def test_a_damaged_carried_file_is_a_problem_until_an_update_gives_it_up(tmp_path, caplog, content):
+    (log := tmp_path / "log").write_text(log_writers.pbs([log_writers.JOB]))
+    predictor, now = Predictor.train(log, tmp_path / "m"), str(log_writers.JOB["end"])
+    (tmp_path / "m" / predictor.manifest.carried_file).write_text(content)
+    (problem,) = predictor.status(now).problems
+    assert "may stay pending" in problem
+    predictor.update(log if len(content) % 2 else None)
+    assert ("may stay pending" in caplog.text, predictor.status(now).healthy) == (True, True)
+
+
+def test_an_update_that_overtakes_it_is_no_problem(store, site, now, monkeypatch):
+    model_bytes = cache.model_bytes
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(cache, "model_bytes", model_bytes)
+        Predictor(store).update(site)
+        return model_bytes(*arguments)
+
+    monkeypatch.setattr(cache, "model_bytes", overtaken)
+    status = Predictor(store).status(str(now))
+    assert (status.problems, status.jobs) == ([], len(site))
 
 
 @pytest.mark.parametrize(

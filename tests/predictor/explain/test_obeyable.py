@@ -71,6 +71,7 @@ def strangers(users, start, tasks):
 
 
 @pytest.mark.parametrize("jobs", [100, 1_000])
+@pytest.mark.usefixtures("only_failure")
 def test_a_strangers_array_is_one_piece_of_evidence(site, tmp_path, jobs):
     predictor, start = Predictor.train(site[:jobs], tmp_path), after(site[:jobs])
     asked = site[:jobs].drop_duplicates("user", keep="last")[["user", "name"]]
@@ -83,6 +84,7 @@ def test_a_strangers_array_is_one_piece_of_evidence(site, tmp_path, jobs):
     assert len(predictor.manifest.schedule) == windows
 
 
+@pytest.mark.usefixtures("only_failure")
 def test_many_users_failing_together_still_count_and_are_named(tmp_path):
     site = blank_site(3_000, users=40, days=20)
     hour = (site["end"] - site["end"].min()) // pd.Timedelta(hours=3)
@@ -96,6 +98,7 @@ def test_many_users_failing_together_still_count_and_are_named(tmp_path):
 
 
 @pytest.mark.parametrize("other_jobs", [0, 1_500])
+@pytest.mark.usefixtures("only_failure")
 def test_an_application_that_has_been_mended_is_no_longer_at_risk(site, tmp_path, other_jobs):
     begun, states = int(after(site).timestamp()) - T0, ["FAILED"] * 8 + ["COMPLETED"] * 3
     times = ({"submit": begun + 900 * n, "start": begun + 900 * n, "end": begun + 900 * n + 60} for n in range(11))
@@ -114,6 +117,7 @@ def test_in_a_thin_history_only_a_users_own_failures_warn(tmp_path):
     assert (newcomer["p_fail"] < 0.2, newcomer["warning"], owner["warning"]) == (True, False, True)
 
 
+@pytest.mark.usefixtures("only_failure")
 def test_where_no_threshold_is_precise_enough_nobody_is_warned(tmp_path):
     site = with_failures(blank_site(3_000, users=9), 0.3)
     predictor = Predictor.train(site, tmp_path)

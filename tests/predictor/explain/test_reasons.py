@@ -118,6 +118,7 @@ def test_nothing_of_another_users_appears(tmp_path):
 
 
 @pytest.mark.parametrize("candidate", CANDIDATES)
+@pytest.mark.usefixtures("only_failure")
 def test_a_reason_is_what_the_winning_model_relied_on(candidate, tmp_path, monkeypatch):
     """Failure follows the name alone. u0's other jobs fail too, by their names, but that is not why."""
     monkeypatch.setitem(retraining.TARGETS, "failure", Failure({candidate: CANDIDATES[candidate]}))

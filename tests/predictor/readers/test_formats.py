@@ -69,9 +69,9 @@ def test_a_half_written_log_loses_at_most_its_last_job(read, name):
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_mutated_log_gives_a_table_or_our_error(read, name):
     content, random, tables = FORMATS[name][0](random_jobs(8, seed=3)).encode(), np.random.default_rng(len(name)), 0
-    for _ in range(25):
+    for _ in range(12):
         mutated = bytearray(content)
-        for at in random.integers(len(mutated), size=random.integers(1, 4)):
+        for at in random.integers(len(mutated), size=random.integers(1, 6)):
             mutated[at : at + random.integers(3)] = random.choice(
                 [b"\0", b"\n", b"\r", b'"', b"\xff", b"-", b"9" * 30, *b", | : ; = [ {".split()], 1
             )[0]

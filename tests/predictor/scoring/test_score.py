@@ -4,6 +4,7 @@ import pytest
 
 from jobrisk.features import registry
 from jobrisk.features.schema import AT_SUBMISSION, as_of
+from jobrisk.models.schedule import MOST_ON_RECORD, on_record
 from jobrisk.predictor import JobriskError, Predictor, Settings, evaluate
 from jobrisk.predictor.scoring import known_jobs
 from sites import T0, blank_site, table, with_failures
@@ -23,9 +24,11 @@ def test_a_live_score_equals_the_replay(store, site, at):
         queue = snapshot[snapshot["state"] == "PENDING"][list(AT_SUBMISSION)]
         live = predictor.score(queue, now=job[at]).set_index("job_id")[replayed.columns]
         pd.testing.assert_frame_equal(live.loc[[job["job_id"]]], replayed.loc[[job["job_id"]]], rtol=1e-12)
+    assert len(on_record(predictor.manifest.schedule, predictor.windows[-1].start)) == MOST_ON_RECORD
 
 
 @pytest.mark.parametrize("method", ["coarse", "fine"])
+@pytest.mark.usefixtures("only_failure")
 def test_a_static_live_score_equals_the_replay(site, tmp_path, method):
     past = site[site["end"] < site["submit"][900]]
     job = site[900:901].assign(submit=past["end"].max() + pd.Timedelta(seconds=1))
@@ -36,6 +39,7 @@ def test_a_static_live_score_equals_the_replay(site, tmp_path, method):
     )
 
 
+@pytest.mark.usefixtures("only_failure")
 def test_a_score_in_the_past_sees_neither_later_outcomes_nor_a_later_model(store, site, caplog):
     job = site[500:501]
     replayed = evaluate(site[:501], test_from=job["submit"].item()).predictions.set_index("job_id")
@@ -98,6 +102,7 @@ def test_with_little_history_smoothed_rates_serve_and_say_so(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("method", ["dynamic", "coarse", "fine"])
+@pytest.mark.usefixtures("bare_models")
 def test_with_no_failures_rates_serve_until_there_are_some(tmp_path, caplog, method):
     site = with_failures(blank_site(900), np.where(np.arange(900) < 500, 0, 0.3))
     predictor = Predictor.train(site[:500], tmp_path, Settings(method=method))
@@ -175,6 +180,7 @@ def test_what_is_neither_a_path_nor_a_frame_is_refused(store, jobs):
         Predictor(store).score(jobs)
 
 
+@pytest.mark.usefixtures("bare_models")
 def test_a_size_that_is_not_given_is_the_usual_one_not_a_missing_one(tmp_path):
     site = blank_site(600, users=30)
     site["cpus"] = pd.Series(8, site.index, "Int64").mask(site.index % 10 == 0)

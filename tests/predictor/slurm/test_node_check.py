@@ -175,10 +175,11 @@ def test_leftovers_are_those_of_users_with_no_job_or_login():
     assert list(checker(section)) == ["1 processes belong to no job, such as 5"]
 
 
-def test_the_checker_is_python_3_6_and_standard_library():
-    tree = ast.parse(CHECKER.read_text(), feature_version=(3, 6))
+@pytest.mark.parametrize("path", sorted(CHECKER.parent.glob("*.py")), ids=lambda path: path.name)
+def test_the_nodes_files_are_python_3_6_and_standard_library(path):
+    tree = ast.parse(path.read_text(), feature_version=(3, 6))
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
-    assert imported <= sys.stdlib_module_names
+    assert imported <= sys.stdlib_module_names | {"pbs"}
 
 
 @pytest.mark.parametrize(("status", "rerun"), [(77, True), (0, False), (1, False)])

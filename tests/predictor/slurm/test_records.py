@@ -8,16 +8,18 @@ import time
 import pandas as pd
 import pytest
 
+import log_writers
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor import Predictor, read_jobs
 from jobrisk.predictor.server.app import Service
 from jobrisk.predictor.slurm import commands
 
+# It is started hundreds of times, so it imports next to nothing.
 STAND_IN = """#!{python} -IS
-import calendar, json, os, sys, time
-folder = os.path.dirname(__file__)
-slurm = json.load(open(folder + "/slurm.json"))
-print(json.dumps([sys.argv, dict(os.environ)]), file=open(folder + "/calls", "a"))
+import datetime, posix, sys
+folder = __file__.rpartition("/")[0]
+slurm = eval(open(folder + "/slurm").read())
+print(sys.argv, posix.environ, file=open(folder + "/calls", "a"))
 given = dict((word[:2], word[2:]) if word[1] != "-" else word.partition("=")[::2] for word in sys.argv[1:])
 mark = given.get("--delimiter") or given["--Format"].rpartition(":")[2]
 def show(*fields):
@@ -28,7 +30,7 @@ if sys.argv[0].endswith("squeue"):
         show(*job, slurm["cluster"])
     sys.exit()
 bounds = (given.get(key, "1970-01-01T00:00:00") for key in ("-S", "-E"))
-since, until = (calendar.timegm(time.strptime(bound, "%Y-%m-%dT%H:%M:%S")) for bound in bounds)
+since, until = (datetime.datetime.fromisoformat(bound + "Z").timestamp() for bound in bounds)
 if until > slurm["broken_from"]:
     sys.exit(print("sacct: error: Problem talking to the database", file=sys.stderr))
 if until - since > slurm["widest"]:
@@ -54,7 +56,7 @@ def slurm(tmp_path, monkeypatch):
 
     def holding(jobs=(), queue=(), broken_from=2**40, widest=2**40, cluster="here"):
         said = {"jobs": jobs, "queue": queue, "broken_from": broken_from, "widest": widest, "cluster": cluster}
-        (folder / "slurm.json").write_text(json.dumps(said))
+        (folder / "slurm").write_text(repr(said))
         (folder / "calls").write_text("")
 
     return holding
@@ -213,7 +215,8 @@ def test_the_queue_is_scored_from_one_call(slurm, jobrisk, store, tmp_path, monk
     slurm(queue=[[*job, ago(60)] for job in [*queue, ["4", "v", "p", "RUNNING"]]])
     scores = json.loads(jobrisk("score", "--slurm", "--model", store, "--format", "json", *filters).stdout)
     assert [score["job_id"] for score in scores] == shown
-    assert "SQUEUE_USERS" not in json.loads((tmp_path / "bin" / "calls").read_text())[1]
+    (call,) = (tmp_path / "bin" / "calls").read_text().splitlines()
+    assert ("SLURM_TIME_FORMAT" in call, "SQUEUE_USERS" in call) == (True, False)
 
 
 def test_a_hung_or_missing_command_is_an_error(jobrisk, store, tmp_path, monkeypatch):
@@ -223,3 +226,11 @@ def test_a_hung_or_missing_command_is_an_error(jobrisk, store, tmp_path, monkeyp
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setattr(commands, "TIMEOUT_S", 0.1)
     assert "gave no answer" in jobrisk("score", "--slurm", "--model", store, status=1).stderr
+
+
+def test_a_store_that_began_on_another_scheduler_takes_slurms_words(slurm, tmp_path):
+    (tmp_path / "log").write_text(log_writers.pbs([log_writers.JOB]))
+    predictor = Predictor.train(tmp_path / "log", tmp_path / "m")
+    slurm([finished("1", 1)])
+    predictor.update_from_slurm(str(ago(2 * DAY)))
+    assert predictor.manifest.scheduler == "slurm"

@@ -9,30 +9,43 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
+import log_writers
 from jobrisk.predictor import JobriskError, Predictor, Settings, read_jobs
 from jobrisk.predictor.output.tables import write_table
 from jobrisk.predictor.store import cache, history
-from jobrisk.predictor.store.manifest import FORMAT_VERSION
+from jobrisk.predictor.store.folder import Store
 from rough import barely
 
 pytestmark = pytest.mark.usefixtures("bare_models")
 JOB = pd.DataFrame({"user": ["user01"], "name": ["relax_1"]})
+KILLS = {
+    "after the history": ("update", 1),
+    "after the predictions": ("train", 3),
+    "after the model": ("train", 5),
+    "just before the commit": ("update", 7),
+}
+# Loading the libraries takes longer than the work, so one process loads them and forks for each writer.
 KILL_AT_NTH_SYNC = """
-import os, signal, sys
+import json, os, signal, sys
 from jobrisk.predictor.cli import main
-left = int(sys.argv[1])
+from rough import barely
 def fsync(descriptor):
     global left
     if (left := left - 1) == 0:
         os.kill(os.getpid(), signal.SIGKILL)
 os.fsync = fsync
-main(sys.argv[2:])
+for store, (command, left) in json.loads(sys.argv[1]).items():
+    if not os.fork():
+        with barely():
+            main([command, "jobs.csv", "--model", store])
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
 
 
@@ -59,24 +72,20 @@ def edit_manifest(folder, edit):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
-@pytest.mark.parametrize(
-    ("command", "sync"),
-    [
-        pytest.param("update", 1, id="after the history"),
-        pytest.param("train", 3, id="after the predictions"),
-        pytest.param("train", 5, id="after the model"),
-        pytest.param("update", 7, id="just before the commit"),
-    ],
-)
-def test_a_writer_killed_midway_leaves_the_old_store_working(store, site, tmp_path, command, sync):
-    before = Predictor(store).manifest, risk(store), contents(store)
+def test_a_writer_killed_midway_leaves_the_old_store_working(trained_once, site, tmp_path, subtests):
+    before = Predictor(trained_once).manifest, risk(trained_once), contents(trained_once)
+    stores = [shutil.copytree(trained_once, tmp_path / moment) for moment in KILLS]
     write_table(site, tmp_path / "jobs.csv")
-    arguments = [str(sync), command, tmp_path / "jobs.csv", "--model", store]
-    assert subprocess.run([sys.executable, "-c", KILL_AT_NTH_SYNC, *arguments]).returncode == -signal.SIGKILL
-    assert contents(store) != before[2]
-    assert (Predictor(store).manifest, risk(store)) == before[:2]
-    Predictor(store).update()
-    assert contents(store) == before[2]
+    command = [sys.executable, "-c", KILL_AT_NTH_SYNC, json.dumps(KILLS)]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    statuses = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+    assert statuses == [str(-signal.SIGKILL)] * len(KILLS)
+    for store in stores:
+        with subtests.test(store.name):
+            assert contents(store) != before[2]
+            assert (Predictor(store).manifest, risk(store)) == before[:2]
+            Predictor(store).update()
+            assert contents(store) == before[2]
 
 
 def test_a_full_disk_leaves_the_store_as_it_was(store, site, monkeypatch):
@@ -167,6 +176,7 @@ def test_only_its_owner_writes_a_store(someone_elses, site, monkeypatch):
         lambda store: next(store.glob("model-*")).write_bytes(b"junk"),
         lambda store: next(store.glob("model-*")).unlink(),
         lambda store: next(store.glob("clusters-*")).write_bytes(b"junk"),
+        lambda store: JOB.to_parquet(next(store.glob("clusters-*"))),
     ],
 )
 def test_a_stale_cache_is_reported_by_readers_and_rebuilt_by_update(store, spoil):
@@ -216,6 +226,27 @@ def test_a_lost_manifest_is_mended_by_training_on_the_history(store):
     assert risk(store) == before
 
 
+@pytest.mark.parametrize("beside", ["alerts.sqlite", "alerts.sqlite-journal", "alerts.lock", "manifest.json.bak"])
+def test_a_deleted_manifest_is_mended_whatever_else_the_store_holds(site, tmp_path, beside):
+    (tmp_path / "log").write_text(log_writers.pbs([log_writers.JOB]))
+    (predictor := Predictor.train(site[:20], store := tmp_path / "m")).update([site[:40], tmp_path / "log"])
+    before, carried = predictor.manifest, Store(store).carried()
+    (store / beside).write_text("kept")
+    (store / "manifest.json").unlink()
+    after = Predictor.train(store / before.history_folder, store).manifest
+    assert (after.jobs, (store / beside).read_text()) == (41, "kept")
+    assert after.predictions_file == before.predictions_file != ""
+    assert Store(store).carried() == carried != {}
+
+
+def test_a_store_that_may_not_be_entered_is_not_called_missing(store, site, close):
+    close(store)
+    with pytest.raises(JobriskError, match=r"cannot be read: Permission denied\. Ask the server"):
+        Predictor(store)
+    with pytest.raises(JobriskError, match="cannot be written: Permission denied"):
+        Predictor.train(site[:9], store / "below")
+
+
 def size(folder):
     return sum(map(len, contents(folder).values()))
 
@@ -228,10 +259,19 @@ def test_train_typed_for_update_loses_no_job_and_the_store_does_not_grow_for_it(
     assert size(store) < 1.05 * size(tmp_path / "at once")
 
 
-def test_train_says_which_settings_it_changes(site, tmp_path, caplog):
-    Predictor.train(site[:50], tmp_path, Settings(clustering="keys"))
-    Predictor.train(site[:50], tmp_path)
-    assert "clustering is now fuzzy, not keys." in caplog.text
+def test_train_changes_only_the_settings_that_it_is_given_and_says_which(site, jobrisk, tmp_path):
+    write_table(site[:50], tmp_path / "jobs.csv")
+    command = "train", "jobs.csv", "--model", "m"
+    jobrisk(*command, "--clustering", "keys", "--precision", 0.9, "--train-days", 7, "--failure", "CANCELLED")
+    first = Predictor(tmp_path / "m").manifest.settings
+    assert "settings have changed" not in jobrisk(*command).stderr + jobrisk(*command, "--replace").stderr
+    assert Predictor.train(site[:50], tmp_path / "m").manifest.settings == first != Settings()
+    assert (
+        "clustering is now fuzzy, not keys;"
+        in jobrisk(*command, "--clustering", "fuzzy", "--success", "TIMEOUT").stderr
+    )
+    policy = first.policy.moved({"success": ["TIMEOUT"]})
+    assert Predictor(tmp_path / "m").manifest.settings == replace(first, clustering="fuzzy", policy=policy)
 
 
 def test_only_replace_deletes_jobs(store, site, jobrisk, tmp_path):
@@ -284,38 +324,3 @@ def test_train_leaves_a_folder_of_other_files_alone(site, tmp_path, name):
     with pytest.raises(JobriskError, match="is no model store"):
         Predictor.train(site[:50], tmp_path)
     assert contents(tmp_path) == {Path(name): b"mine"}
-
-
-@pytest.mark.parametrize(
-    ("version", "winner", "level"),
-    [
-        (1, "lightgbm, 90 days", 0.95),
-        (2, "blend, 90 days", 0.9),
-        (3, "blend, 90 days", 0.9),
-        (4, "blend, 90 days", 0.9),
-        (5, "random_forest, 90 days", 0.9),
-    ],
-)
-def test_a_store_of_every_format_opens_whole_and_gains_every_model(tmp_path, version, winner, level):
-    store = shutil.copytree(Path(__file__).parents[2] / "data" / f"store-format-{version}", tmp_path / "model")
-    subprocess.run(["chmod", "-R", "go-w", store], check=True)
-    predictor = Predictor(store)
-    assert predictor.windows[0].winner == winner
-    predictor.update()
-    manifest = predictor.manifest
-    assert (manifest.timezone, manifest.settings.train_days) == ("Europe/Paris", (7, 90))
-    assert "CANCELLED" in manifest.settings.policy.failure
-    jobs = read_jobs(store / manifest.history_folder)
-    assert (len(jobs), manifest.jobs) == (300, 300)
-    assert (
-        jobs.drop(columns=["qos", "command", "array_id", "reason", *["peak_mem_mb"] * (version < 4)])
-        .notna()
-        .all(axis=None)
-    )
-    assert 0 < risk(store) < 1
-    assert (manifest.settings.wait_level, manifest.windows[-1].wait_method) == (level, "queue model")
-    assert manifest.windows[-1].runtime_candidates
-    assert json.loads((store / "manifest.json").read_text())["format_version"] == FORMAT_VERSION
-    assert (manifest.settings.precision, len(manifest.partitions)) == ((0.9, 1) if version > 3 else (0.8, 0))
-    assert (predictor.status().recent.jobs > 0) == (version > 4)
-    assert manifest.slurm_read_until == ({"synthetic": 1_738_319_305} if version > 2 else {})

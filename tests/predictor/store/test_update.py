@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import log_writers
 from jobrisk.features.schema import AT_SUBMISSION, TIMES, as_of, complete, seconds
-from jobrisk.models import retraining
+from jobrisk.models import retraining, schedule
 from jobrisk.models.runner import Runner
+from jobrisk.models.schedule import MOST_ON_RECORD, on_record
 from jobrisk.predictor import Predictor, Settings, read_jobs
 from jobrisk.predictor.store import training
 from jobrisk.predictor.store.folder import Store
@@ -76,18 +78,21 @@ def test_a_job_first_seen_pending_is_completed_by_its_record(store, site):
     pd.testing.assert_frame_equal(ordered(stored().reset_index()), ordered(job))
 
 
-def test_train_and_an_update_after_a_gap_each_fit_one_window(site, tmp_path, monkeypatch):
-    fitted, fit_windows = [], retraining.fit_windows
+def test_train_and_a_late_update_each_fit_one_window_and_those_that_calibrate_it(site, tmp_path, monkeypatch):
+    fitted, fit = [], retraining._fit
     monkeypatch.setattr(
-        retraining, "fit_windows", lambda *given, **named: fitted.extend(given[1]) or fit_windows(*given, **named)
+        retraining, "_fit", lambda work, item, runner: fitted.append(item[0]) or fit(work, item, runner)
     )
+    monkeypatch.setattr(schedule, "MOST_ON_RECORD", MOST_ON_RECORD)
     predictor = Predictor.train(site[:500], tmp_path)
+    calibrating = on_record(predictor.manifest.schedule, predictor.windows[0].start)
     predictor.update(site)
-    starts = [window.start for window in predictor.manifest.schedule]
-    assert fitted == [window.start for window in predictor.windows]
-    assert len(fitted) == 2
-    assert fitted[1] == starts[-1]
-    assert sum(start > fitted[0] for start in starts) > 5
+    starts, (first, last) = [window.start for window in predictor.manifest.schedule], predictor.windows
+    assert last.start == starts[-1]
+    assert sum(start > first.start for start in starts) > MOST_ON_RECORD + 1
+    calibrating += starts[-1 - MOST_ON_RECORD : -1]
+    serving = [(window.start, name) for window in (first, last) for name in retraining.TARGETS]
+    assert sorted(fitted) == sorted([*serving, *((start, "failure") for start in calibrating)])
 
 
 def test_a_static_model_stays_while_its_history_grows(site, tmp_path):
@@ -137,6 +142,27 @@ def test_a_pbs_deletion_finds_its_job_in_an_earlier_update(tmp_path):
     stored = read_jobs(tmp_path / "m" / predictor.manifest.history_folder)
     assert stored["state"].tolist() == ["CANCELLED", "CANCELLED"]
     pd.testing.assert_frame_equal(stored, read_jobs([tmp_path / day for day in "012"], timezone="UTC"))
+
+
+def test_advice_is_in_the_words_of_the_newest_jobs_scheduler(tmp_path):
+    def log(write, day):
+        times = {name: log_writers.JOB[name] + day * 86_400 for name in TIMES}
+        (path := tmp_path / str(day)).write_text(write([log_writers.JOB | times | {"job_id": str(900 + day)}]))
+        return path
+
+    predictor, found = Predictor.train(log(log_writers.pbs, 1), tmp_path / "m", timezone="UTC"), []
+    (table := tmp_path / "table").write_text("JobID,user,submit,end,state\n1,u,2026-06-01,2026-06-02,FAILED\n")
+    for logs in (
+        log(log_writers.sacct, 3),
+        log(log_writers.pbs, 2),
+        [log(log_writers.lsf, 5), log(log_writers.sacct, 4)],
+        log(log_writers.jobcomp, 6),
+        log(log_writers.pbs, 7),
+        table,
+    ):
+        predictor.update(logs)
+        found.append(predictor.manifest.scheduler)
+    assert found == ["slurm", "slurm", "lsf", "slurm", "pbs", "pbs"]
 
 
 def test_no_gpus_on_record_is_the_same_request_as_none_asked_for(site, tmp_path):
