@@ -1,5 +1,6 @@
 """Array types, and the hashes that name a group the same way in every process."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Distinct:
     """A column's distinct values, so that each is worked on once."""
 
     def __init__(self, column: pd.Series[Any] | pa.Array) -> None:
-        values = pa.array(column) if isinstance(column, pd.Series) else column
+        values = pa.array(column.array) if isinstance(column, pd.Series) else column
         encoded = (values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values).dictionary_encode()
         self.texts: pa.Array = encoded.dictionary
         places = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
@@ -31,6 +32,10 @@ class Distinct:
         """For each row, a 64-bit hash of its value or of what was derived from it, or MISSING."""
         values = (self.texts if derived is None else derived).to_numpy(zero_copy_only=False)
         return np.asarray(np.concatenate([pd.util.hash_array(values, categorize=False), [MISSING]])[self.places])
+
+    def among(self, wanted: Container[str | None]) -> Bools:
+        """For each row, whether its value is one of those. A missing one is None."""
+        return np.array([text in wanted for text in (*self.texts.to_pylist(), None)])[self.places]
 
 
 def hashed(column: pd.Series[Any] | pa.Array) -> Hashes:

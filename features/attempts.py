@@ -203,8 +203,9 @@ def shifted_copies(jobs: pd.DataFrame) -> tuple[int, ShiftedTimesError | None]:
     A requeued job can look the same by chance. So it takes two such jobs, and most of the jobs of that period that
     were submitted twice.
     """
-    if len(jobs := jobs[may_repeat(jobs)]) < 4:
+    if (repeats := may_repeat(jobs)).sum() < 4:
         return 0, None
+    jobs = jobs[repeats]
     job, times = _codes(jobs.assign(job_id=job_ids(jobs)), *_NAMES[1:]), np.array([seconds(jobs[t]) for t in TIMES])
     order = np.lexsort((*times[::-1], job))
     submission = pd.factorize(_keyed(job, times[0]))[0]

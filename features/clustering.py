@@ -75,6 +75,8 @@ def leaves(paths: pa.Array) -> pa.Array:
 
 def _replaced(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
     """By Arrow's engine, which knows the letters of every script."""
+    if not len(texts):
+        return texts
     if r"\p" in pattern and not pc.string_is_ascii(texts).false_count:
         # Those classes take milliseconds to compile.
         pattern = pattern.replace(r"\p{L}", "a-z").replace(r"\p{M}", "").replace(r"\p{N}", "0-9")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Floats, Ints
+from jobrisk.features.arrays import Distinct, Floats, Ints
 from jobrisk.features.errors import ArgumentError
-from jobrisk.features.schema import numbers
+from jobrisk.features.schema import NEVER, numbers, seconds
 from jobrisk.features.vocabulary import FINAL_STATES
 
 KINDS = ("timeout", "out_of_memory", "node_fail", "error")
@@ -21,8 +21,9 @@ def kinds(jobs: pd.DataFrame) -> Ints:
     """Each job's place in KINDS, should its state count as a failure."""
     # Without cgroups, Slurm calls a job that was killed for memory FAILED. Before 25.11, sacct may show 137 as 9.
     at_its_limit = numbers(jobs["peak_mem_mb"]) >= NEAR_MEMORY_LIMIT * numbers(jobs["mem_mb"])
-    killed = at_its_limit & (jobs["state"] == "FAILED") & jobs["exit_code"].isin([9, 137])
-    by_state = np.select([jobs["state"] == state for state in _KIND_OF], list(_KIND_OF.values()), KINDS.index("error"))
+    state = Distinct(jobs["state"])
+    killed = at_its_limit & state.among(["FAILED"]) & np.isin(numbers(jobs["exit_code"]), [9, 137])
+    by_state = np.select([state.among([each]) for each in _KIND_OF], list(_KIND_OF.values()), KINDS.index("error"))
     return np.where(killed, KINDS.index("out_of_memory"), by_state)
 
 
@@ -56,9 +57,9 @@ class LabelPolicy:
 
     def labels(self, jobs: pd.DataFrame) -> Floats:
         """1 for a failure, 0 for a success, NaN for the rest."""
-        ran = (jobs["start"].notna() | jobs["start_unknown"]) & jobs["end"].notna()
-        state = jobs["state"]
-        return np.select([ran & state.isin(self.failure), ran & state.isin(self.success)], [1.0, 0.0], np.nan)
+        started = (seconds(jobs["start"]) < NEVER) | jobs["start_unknown"].to_numpy()
+        ran, state = started & (seconds(jobs["end"]) < NEVER), Distinct(jobs["state"])
+        return np.select([ran & state.among(self.failure), ran & state.among(self.success)], [1.0, 0.0], np.nan)
 
     def __str__(self) -> str:
         return f"failure = {', '.join(self.failure)}; success = {', '.join(self.success)}"

@@ -1,11 +1,11 @@
 """Several records of one attempt become one row."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pandas as pd
 
-from jobrisk.features.arrays import Bools, Distinct, Hashes, Ints, combined, hashed
+from jobrisk.features.arrays import Distinct, Hashes, Ints, combined, hashed
 from jobrisk.features.attempts import MINUTE, as_attempts, may_repeat
 from jobrisk.features.schema import (
     AT_SUBMISSION,
@@ -62,10 +62,7 @@ def with_half_written(jobs: pd.DataFrame) -> pd.DataFrame:
 
 def _one_per_attempt(records: pd.DataFrame, attempts: Hashes) -> pd.DataFrame:
     attempt, position, cut = pd.factorize(attempts)[0], np.arange(len(records)), Distinct(records[HALF_WRITTEN])
-    values, cut_names = {name: each.array for name, each in records.items()}, cut.texts.to_pylist()
-
-    def is_cut_in(names: Collection[str]) -> Bools:
-        return np.array([*(name in names for name in cut_names), False])[cut.places]
+    values = {name: each.array for name, each in records.items()}
 
     def first_by(rank: Ints) -> Ints:
         """Each attempt's record of the lowest rank, and of equals the first."""
@@ -76,11 +73,11 @@ def _one_per_attempt(records: pd.DataFrame, attempts: Hashes) -> pd.DataFrame:
     known = {name: ~np.asarray(each.isna()) for name, each in values.items()}
     stage = np.where(known["end"], 0, np.where(known["start"], 1, 2))
     gaps = len(LATER) - np.sum([known[name] for name in LATER], axis=0)
-    least_final = ((2 * stage + is_cut_in(LATER)) * len(LATER) + gaps) * len(records) - position
+    least_final = ((2 * stage + cut.among(LATER)) * len(LATER) + gaps) * len(records) - position
     outcome = np.lexsort((least_final, attempt))[np.append(0, np.bincount(attempt).cumsum()[:-1])]
-    rows, still_cut = dict.fromkeys(LATER, outcome), np.where(is_cut_in(LATER)[outcome], outcome, -1)
+    rows, still_cut = dict.fromkeys(LATER, outcome), np.where(cut.among(LATER)[outcome], outcome, -1)
     for name in AT_SUBMISSION:
-        doubtful = is_cut_in(SIZES if name in SIZES else [name]) & known[name]
+        doubtful = cut.among(SIZES if name in SIZES else [name]) & known[name]
         rows[name] = first_by(np.where(known[name], doubtful, 2))
         if name in _NEVER_EDITED:
             rows[name] = _completed(records[name], attempt, rows[name])

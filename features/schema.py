@@ -42,7 +42,6 @@ LATER = {
     "start_unknown": "bool",
 }
 DTYPES: dict[str, Any] = {name: pd.api.types.pandas_dtype(kind) for name, kind in (AT_SUBMISSION | LATER).items()}
-_EMPTY = {name: pd.array([], dtype) for name, dtype in DTYPES.items()}
 KEY = ["cluster", "job_id", "submit"]
 ORDERED_BY = ["submit", "job_id", "cluster", "user"]
 REQUIRED = ("job_id", "user", "submit", "end", "state")
@@ -62,19 +61,29 @@ NEVER = 2**40
 def complete(jobs: pd.DataFrame) -> pd.DataFrame:
     """Typed columns as a job table: every column present, in order, with its dtype."""
 
-    if list(jobs.dtypes.items()) == list(DTYPES.items()):
+    given = dict(jobs.dtypes.items())
+    if list(given.items()) == list(DTYPES.items()):
         return jobs.copy(deep=False)
 
     def column(name: str) -> Any:
-        if name == "start_unknown" and name not in jobs:
-            return np.zeros(len(jobs), dtype=bool)
-        if name not in jobs:
-            return _EMPTY[name].take(np.full(len(jobs), -1), allow_fill=True)
-        return found if (found := jobs[name]).dtype == DTYPES[name] else found.astype(DTYPES[name])
+        if name not in given:
+            return unknown(name, len(jobs))
+        return jobs[name] if given[name] == DTYPES[name] else jobs[name].astype(DTYPES[name])
 
     table = pd.DataFrame({name: column(name) for name in DTYPES}, jobs.index, copy=False)
     table.attrs = jobs.attrs
     return table
+
+
+def unknown(name: str, jobs: int) -> Any:
+    """The array of a column that a log does not have."""
+    if name in TIMES:
+        return timestamps(np.full(jobs, NEVER)).array
+    if name == "start_unknown":
+        return np.zeros(jobs, dtype=bool)
+    if isinstance(DTYPES[name], pd.Int64Dtype):
+        return pd.arrays.IntegerArray(np.zeros(jobs, np.int64), np.ones(jobs, dtype=bool))
+    return pd.arrays.ArrowStringArray(pa.nulls(jobs, pa.large_string()), dtype=DTYPES[name])
 
 
 def seconds(times: pd.Series[Any]) -> Ints:
@@ -86,7 +95,7 @@ def seconds(times: pd.Series[Any]) -> Ints:
 def timestamps(times: Ints) -> pd.Series[Any]:
     """The inverse of `seconds`."""
     values = np.where(times >= NEVER, np.datetime64("NaT", "s"), times.astype("datetime64[s]"))
-    return pd.Series(pd.DatetimeIndex(values, tz="UTC"))
+    return pd.Series(pd.array(values.view(np.int64), DTYPES["submit"]), copy=False)
 
 
 def iso(moment: int) -> str:
@@ -100,7 +109,7 @@ def numbers(column: pd.Series[Any]) -> Floats:
 def job_ids(jobs: pd.DataFrame) -> pd.Series[str]:
     """The ids as the scheduler gave them, without the mark of an earlier run."""
     ids = jobs["job_id"]
-    marked = ids.str.contains(EARLIER_RUN, regex=False).any()
+    marked = pc.any(pc.match_substring(pa.array(ids.array), EARLIER_RUN)).as_py()
     return ids.str.replace(rf"{EARLIER_RUN}[\d-]*$", "", regex=True) if marked else ids
 
 

@@ -1,6 +1,7 @@
 """Every feature, the slow and obvious way: filter a list of jobs, and count."""
 
 import math
+from operator import attrgetter
 from types import SimpleNamespace
 
 import pandas as pd
@@ -55,7 +56,8 @@ def log(value):
 
 
 def in_time(jobs, event, since=0, until=math.inf):
-    return sorted((job for job in jobs if since <= getattr(job, event) < until), key=lambda job: getattr(job, event))
+    time = attrgetter(event)
+    return sorted([job for job in jobs if since <= time(job) < until], key=time)
 
 
 def newest(jobs):

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import tzlocal
 
 from jobrisk.features.arrays import Bools, Floats, Ints
@@ -54,9 +55,9 @@ class TimeReader:
         `not_before` holds each job's previous event, which settles the hour that daylight saving repeats.
         `beside` are the other time columns, which may settle the order of day and month.
         """
-        given = column.notna().to_numpy()
         if column.dtype.kind == "M":
             found, local = seconds(column), np.full(len(column), column.dt.tz is None)
+            given = column.notna().to_numpy()
         elif column.dtype.kind in "iuf":
             (found, local), given = _from_numbers(numbers(column)), numbers(column) > 0
         else:
@@ -69,17 +70,14 @@ class TimeReader:
         return np.where(valid, found, NEVER), given & ~valid
 
     def _from_text(self, text: pd.Series[str], beside: Sequence[pd.Series[Any]]) -> tuple[Ints, Bools, Bools]:
-        found, local, given = (
-            np.full(len(text), NEVER),
-            np.zeros(len(text), dtype=bool),
-            text.notna().to_numpy(copy=True),
-        )
-        left, length = given.copy(), numbers(text.str.len())
+        cells = pa.array(text.array)
+        length = np.asarray(pc.utf8_length(cells).fill_null(-1))
+        found, local, given, left = np.full(len(text), NEVER), np.zeros(len(text), dtype=bool), length >= 0, length >= 0
         # Nearly every log has one of these three forms throughout, and Arrow reads them in one go.
         for width, kind in ((19, pa.timestamp("s")), (20, pa.timestamp("s", "UTC")), (10, pa.int64())):
             if (some := length == width).any():
                 try:
-                    found[some] = pa.array(text if some.all() else text[some]).cast(kind).cast(pa.int64()).to_numpy()
+                    found[some] = (cells if some.all() else cells.filter(some)).cast(kind).cast(pa.int64()).to_numpy()
                 except pa.ArrowInvalid:
                     continue
                 local[some], left[some] = width == 19, False

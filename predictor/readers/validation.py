@@ -5,7 +5,7 @@ start or end that is only a forecast, and nothing but missing values for what is
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.extensions import ExtensionArray
 
-from jobrisk.features.arrays import Bools, Ints
+from jobrisk.features.arrays import Bools, Distinct, Ints
 from jobrisk.features.errors import JobriskError
 from jobrisk.features.labels import LabelPolicy
-from jobrisk.features.schema import DIRECTIVES, DTYPES, NEVER, REQUIRED, complete, seconds, timestamps
+from jobrisk.features.schema import DIRECTIVES, DTYPES, NEVER, REQUIRED, timestamps, unknown
 from jobrisk.features.vocabulary import FINAL_STATES, HOUR
 from jobrisk.predictor.readers import times, values
 from jobrisk.predictor.readers.raw import RawLog, Rejection
@@ -29,6 +29,7 @@ MOST_AHEAD_S = HOUR
 MOST_FIELD_CHARACTERS = 2**20
 UNDER_WAY = ("RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", "SIGNALING", "STAGE_OUT", "STOPPED")
 _WAITING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "EXPEDITING")
+KNOWN_STATES = (*FINAL_STATES, *UNDER_WAY, *_WAITING)
 _MOST_STATES_NAMED, _MANY_VALUES = 10, 100
 _TIMES = ("submit", "start", "end")
 _VERBATIM = ("name", "workdir", "command")
@@ -56,10 +57,17 @@ def validate(
         raise JobriskError(f"{raw.header}: missing column {', '.join(missing)}. {raw.hint}")
     check = _Check(raw, f"{source}, {unit}")
     plain = [name for name in DTYPES if check.is_plain(name) and name != "time_limit_s"]
-    jobs = complete(pd.DataFrame({name: check.column(name) for name in plain}, check.columns.index, copy=False))
-    if (units := _memory_units(raw.columns, jobs)) is not None:
+    columns = {name: check.column(name) if name in plain else unknown(name, len(check.kept)) for name in DTYPES}
+    state = Distinct(pa.array(columns["state"]))
+    moments = _times(state, check, clock)
+    started, ended = moments["start"] < NEVER, moments["end"] < NEVER
+    columns |= {name: timestamps(each).array for name, each in moments.items()}
+    columns["start_unknown"] = _start_is_unknown(state, started, check)
+    for name in {"exit_code", "peak_mem_mb"}.intersection(plain):
+        columns[name][~ended] = None
+    jobs = pd.DataFrame(columns, copy=False)
+    if (units := _memory_units(check.columns, jobs)) is not None:
         jobs["mem_mb"] *= units
-    _add_times(jobs, check, clock)
     if "time_limit_s" in check.columns:
         written = check.columns["time_limit_s"]
         parse = limits.parser(written, jobs, raw, source, clock.settled) if raw.is_table else None
@@ -68,27 +76,27 @@ def validate(
         loose_names.drop_waits(jobs, raw, clock.settled)
         loose_names.decode_wait_statuses(jobs, raw, clock.settled)
     for name in ("job_id", "user", "submit") if history else required:
-        check.reject(jobs[name].isna().to_numpy(), name, "is empty")
+        check.reject(np.asarray(columns[name].isna()), name, "is empty")
     if history:
-        policy, ended = LabelPolicy(), jobs["end"].notna()
-        check.reject((ended & jobs["state"].isna()).to_numpy(), "state", "is empty, but the job has ended")
-        finished = jobs["state"].isin([*policy.failure, *policy.success])
-        check.reject((finished & ~ended).to_numpy(), "end", "is empty, but the state is final")
+        policy = LabelPolicy()
+        check.reject(ended & state.among([None]), "state", "is empty, but the job has ended")
+        check.reject(
+            state.among([*policy.failure, *policy.success]) & ~ended, "end", "is empty, but the state is final"
+        )
         ahead = "is over an hour after this machine's clock (is the time zone or a clock wrong?)"
-        for name in _TIMES:
-            moments = seconds(jobs[name])
-            check.reject((moments > time.time() + MOST_AHEAD_S) & (moments < NEVER), name, ahead)
+        for name, each in moments.items():
+            check.reject((each > time.time() + MOST_AHEAD_S) & (each < NEVER), name, ahead)
         if "reason" in check.columns:
-            jobs["reason"] = jobs["reason"].where(ended & jobs["start"].isna() & (jobs["reason"] != "None"))
+            jobs["reason"] = jobs["reason"].where(ended & ~started & (jobs["reason"] != "None"))
     elif DIRECTIVES in raw.columns:
         jobs[DIRECTIVES] = check.columns[DIRECTIVES].astype("str")
-    raw.notes += _unknown_states(jobs["state"][check.kept])
-    jobs = jobs.set_axis(raw.columns.index)
+    raw.notes += _unknown_states(state.texts.take(np.setdiff1d(state.places[check.kept], -1)).to_pylist())
+    jobs.index = raw.columns.index
     return jobs if check.kept.all() else jobs[check.kept], [*raw.rejections, *check.rejections]
 
 
-def _unknown_states(states: pd.Series[str]) -> list[str]:
-    words = sorted(set(states.dropna().unique()).difference(FINAL_STATES, UNDER_WAY, _WAITING))
+def _unknown_states(states: list[str]) -> list[str]:
+    words = sorted(set(states).difference(KNOWN_STATES))
     return [
         f"The state {word[:40]} is not one that jobrisk knows, so its jobs count as neither failed nor successful."
         for word in words[:_MOST_STATES_NAMED]
@@ -109,8 +117,8 @@ class _Check:
 
     def __init__(self, raw: RawLog, place: str) -> None:
         self.raw, self.place = raw, place
-        self.columns = raw.columns.reset_index(drop=True)
-        self.kept = np.ones(len(self.columns), dtype=bool)
+        self.columns = {str(name): column for name, column in raw.columns.reset_index(drop=True).items()}
+        self.kept = np.ones(len(raw.columns), dtype=bool)
         self.rejections: list[Rejection] = []
 
     def reject(self, bad: Bools, name: str, problem: str) -> None:
@@ -163,7 +171,7 @@ class _Check:
 
     def time(self, name: str, clock: times.TimeReader, not_before: Ints | None = None) -> Ints:
         if name not in self.columns:
-            return np.full(len(self.columns), NEVER)
+            return np.full(len(self.kept), NEVER)
         found, bad = clock.read(
             self.columns[name], not_before, [self.columns[each] for each in _TIMES if each in self.columns]
         )
@@ -171,33 +179,30 @@ class _Check:
         return found
 
 
-def _add_times(jobs: pd.DataFrame, check: _Check, clock: times.TimeReader) -> None:
-    waiting = jobs["state"].isin(_WAITING).to_numpy()
-    unfinished = waiting | jobs["state"].isin(UNDER_WAY).to_numpy()
-    submit = check.time("submit", clock)
-    jobs["submit"] = timestamps(submit)
+def _times(state: Distinct, check: _Check, clock: times.TimeReader) -> dict[str, Ints]:
+    waiting, unfinished = state.among(_WAITING), state.among([*_WAITING, *UNDER_WAY])
+    moments = {"submit": (submit := check.time("submit", clock))}
     latest = np.where(submit < NEVER, submit, 0)
     for name, forecast, earlier in (("start", waiting, "submission"), ("end", unfinished, "submission or start")):
         found = np.where(forecast, NEVER, check.time(name, clock, latest))
         check.reject(found < latest - CLOCK_SKEW_S, name, f"is before the job's {earlier}")
-        found = np.maximum(found, latest)
-        jobs[name] = timestamps(found)
+        moments[name] = found = np.maximum(found, latest)
         latest = np.where(found < NEVER, found, latest)
-    for name in ("exit_code", "peak_mem_mb"):
-        if name in check.columns and (found == NEVER).any():
-            jobs[name] = jobs[name].where(found < NEVER)
+    return moments
+
+
+def _start_is_unknown(state: Distinct, started: Bools, check: _Check) -> Bools:
     if "start_unknown" in check.columns:
-        jobs["start_unknown"] = check.columns["start_unknown"].astype("str").str.lower() == "true"
-    else:
-        # A completed job did start, so an empty start column beside one was never filled in.
-        never_filled = jobs["start"].isna().all() and (jobs["state"] == "COMPLETED").any()
-        jobs["start_unknown"] = "start" not in check.columns or bool(never_filled)
+        return np.asarray(check.columns["start_unknown"].astype("str").str.lower() == "true")
+    # A completed job did start, so an empty start column beside one was never filled in.
+    never_filled = not started.any() and state.among(["COMPLETED"]).any()
+    return np.full(len(started), "start" not in check.columns or never_filled)
 
 
-def _memory_units(raw: pd.DataFrame, jobs: pd.DataFrame) -> pd.Series[Any] | None:
+def _memory_units(raw: Mapping[str, pd.Series[Any]], jobs: pd.DataFrame) -> pd.Series[Any] | None:
     """Up to Slurm 20.11, memory is per CPU (`4Gc`) or per node (`4Gn`)."""
     if "mem_mb" not in raw or pd.api.types.is_numeric_dtype(raw["mem_mb"]):
         return None
-    text = raw["mem_mb"].astype("str").reset_index(drop=True)
-    per_cpu, per_node = text.str.endswith("c"), text.str.endswith("n")
+    text = pa.array(raw["mem_mb"].astype("str").array)
+    per_cpu, per_node = (np.asarray(pc.ends_with(text, letter).fill_null(False)) for letter in "cn")
     return jobs["cpus"].where(per_cpu, jobs["nodes"].where(per_node, 1)) if (per_cpu | per_node).any() else None

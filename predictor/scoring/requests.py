@@ -20,7 +20,7 @@ from jobrisk.features.schema import NEVER, SIZES, complete, iso, seconds
 from jobrisk.features.vocabulary import FINAL_STATES
 from jobrisk.predictor.explain.evidence import NOT_GIVEN
 from jobrisk.predictor.output.wording import counted
-from jobrisk.predictor.readers.validation import CLOCK_SKEW_S, UNDER_WAY
+from jobrisk.predictor.readers.validation import CLOCK_SKEW_S, KNOWN_STATES, UNDER_WAY
 from jobrisk.predictor.scoring.partitions import STUCK
 
 IMPUTED = ("account", "cluster", "partition", "name", "workdir", *SIZES)
@@ -51,21 +51,19 @@ def is_scored(given: pd.DataFrame, now: int, *, running: bool) -> Bools:
 def why_not_scored(given: pd.DataFrame, now: int) -> list[str]:
     """A sentence for each way in which a listing's jobs may be running, and yet cannot be scored."""
     jobs = complete(given)
-    start, unfinished = seconds(jobs["start"]), jobs["end"].isna().to_numpy()
-    running, stateless = (
-        unfinished & marked.to_numpy() for marked in (jobs["state"] == "RUNNING", jobs["state"].isna())
-    )
-    early = running & (start > now + CLOCK_SKEW_S) & (start < NEVER)
+    state, start = jobs["state"], seconds(jobs["start"])
+    running, stateless = (state == "RUNNING").to_numpy(), state.isna().to_numpy()
+    early = (start > now + CLOCK_SKEW_S) & (start < NEVER)
     causes = {
         "the listing gives no start time for a job that is running": running & (start == NEVER),
         "the listing gives neither a state nor a start time": stateless & (start == NEVER).all(),
-        f"a job that is running starts after {iso(now)} (is the time zone or a clock wrong?)": early,
+        "the listing has a state that jobrisk does not know": ~(stateless | state.isin(KNOWN_STATES).to_numpy()),
+        f"a job that is running starts after {iso(now)} (is the time zone or a clock wrong?)": running & early,
     }
-    return [
-        f"{np.sum(some):,} of {counted(len(jobs), 'job')} cannot be scored: {cause}."
-        for cause, some in causes.items()
-        if some.any()
-    ]
+    unfinished = jobs["end"].isna().to_numpy()
+    counts = {cause: int(np.sum(some & unfinished)) for cause, some in causes.items()}
+    listed = counted(len(jobs), "job")
+    return [f"{count:,} of {listed} cannot be scored: {cause}." for cause, count in counts.items() if count]
 
 
 def numbered(given: pd.DataFrame) -> pd.Series[str]:

@@ -132,9 +132,13 @@ def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:
 def _read(path: Path, columns: list[str] | None, rows: pc.Expression | None) -> pd.DataFrame:
     # Arrow gets a file of its own. A worker thread that still holds a Python object at exit aborts the process.
     with reading(path) as checked, pa.OSFile(f"/dev/fd/{checked.fileno()}") as file:
+        parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
         # A part that was written before format 4 lacks these columns.
         if columns and not {"peak_mem_mb", "reason"}.isdisjoint(columns):
-            columns = [name for name in pyarrow.parquet.read_schema(file).names if name in columns]
-        table = pyarrow.parquet.read_table(file, columns=columns, filters=rows, page_checksum_verification=True)
+            columns = [name for name in parquet.schema_arrow.names if name in columns]
+        if rows is None:
+            table = parquet.read(columns)
+        else:
+            table = pyarrow.parquet.read_table(file, columns=columns, filters=rows, page_checksum_verification=True)
         frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
         return frame

@@ -100,7 +100,7 @@ _TABLE_HINT = f"A table needs {', '.join(REQUIRED)}. If it calls one otherwise, 
 
 
 def plain(name: object) -> str:
-    return re.sub(r"[\W_]+", "", str(name).casefold())
+    return "".join(filter(str.isalnum, str(name).casefold()))
 
 
 def _plain_names(synonyms: Mapping[str, str]) -> dict[str, list[str]]:

@@ -217,6 +217,7 @@ def test_the_record_of_an_earlier_release_still_holds(watch, store):
     [
         (doomed(), ["start"], "gives no start time"),
         (doomed(), ["start", "state"], "neither a state nor a start time"),
+        (doomed(state="BUSY"), [], "a state that jobrisk does not know"),
         (doomed(start=1_002 * HOUR), [], "is the time zone or a clock wrong?"),
     ],
 )

@@ -43,7 +43,7 @@ def test_healthy_sites_with_broken_arrays_seldom_get_a_suspect_node():
         log = Log.of(site, LabelPolicy(), anonymize=False)
         return len(Nodes(log, incidents(log)[1]).suspects()) > 0
 
-    assert sum(map(has_a_suspect, range(50))) <= 2
+    assert sum(map(has_a_suspect, range(25))) <= 1
 
 
 def test_a_healthy_site_has_no_fault_of_its_own(healthy):

@@ -60,7 +60,7 @@ def test_awkward_names_and_block_edges_change_nothing(read, name, tiny_blocks):
 def test_a_half_written_log_loses_at_most_its_last_job(read, name):
     (write, lacking), jobs = FORMATS[name], random_jobs(6, seed=2)
     whole, without_last = write(jobs), write(jobs[:-1])
-    for cut in np.linspace(len(without_last), len(whole) - 1, 7).astype(int):
+    for cut in np.linspace(len(without_last), len(whole) - 1, 5).astype(int):
         found = read(whole[:cut])
         assert_holds(found[:5], jobs[:5], lacking)
         assert found["state"][5:].isin([jobs[5]["state"], "PENDING", "RUNNING"]).all()

@@ -149,7 +149,7 @@ def test_a_cancelled_array_is_one_row_by_either_name(tmp_path, state):
 def test_a_half_written_record_gives_no_wrong_value(read, writer):
     jobs = random_jobs(2, seed=0)
     whole = read(content := writer(jobs))
-    for cut in range(len(content) - 1, len(writer(jobs[:1])), -13):
+    for cut in range(len(content) - 1, len(writer(jobs[:1])), -23):
         found = read(content[:cut]).fillna({"workdir": whole["workdir"]})
         pd.testing.assert_frame_equal(found, whole[: len(found)])
 

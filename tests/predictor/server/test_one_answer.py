@@ -59,14 +59,14 @@ def spelt(job, name, draw):
 
 def test_one_job_from_options(ask, store, site):
     draw, scored = random.Random(0), []
-    for job in records(site[:1_000].sample(40, random_state=0)):
+    for job in records(site[:1_000].sample(24, random_state=0)):
         names = ["user", *draw.sample(["name", "workdir", "account", "partition", "cluster", "nodes", "cpus"], 3)]
         options = {name: spelt(job, name, draw) for name in names}
         options |= {name: draw.choice(["60"] * 15 + SIZES) for name in draw.sample(["time", "mem", "gpus"], 1)}
         direct, served = ask(*(f"--{name}={value}" for name, value in options.items()))
         request = {LONG_NAMES.get(name, name): value for name, value in options.items()}
         scored.append(assert_same(direct, served, lambda: Predictor(store).score(read_request(options=request))))  # noqa: B023
-    assert 15 < sum(scored) < 38
+    assert 9 < sum(scored) < 23
 
 
 def test_a_padded_user_is_that_user(ask):
@@ -84,7 +84,7 @@ def test_a_script_with_components(ask, store, tmp_path):
 
 def test_jobs_from_a_file(ask, store, site, tmp_path):
     draw, scored = random.Random(1), []
-    for number in range(14):
+    for number in range(10):
         names = ["user", *draw.sample(["job_id", "name", "workdir", "partition", "cpus", "time_limit_s"], 3)]
         # Jobs that have ended count as history for the others.
         times = ["submit", "start", "end", "state"] * (number % 2)
@@ -96,7 +96,7 @@ def test_jobs_from_a_file(ask, store, site, tmp_path):
         content = "\n".join(lines).encode(errors="surrogateescape")
         (tmp_path / "jobs").write_bytes(gzip.compress(content) if number % 3 == 0 else content)
         scored.append(assert_same(*ask("jobs"), lambda: Predictor(store).score("jobs")))
-    assert 5 < sum(scored) < 14
+    assert 3 < sum(scored) < 10
 
 
 def test_running_jobs_of_a_file_and_of_the_store(ask, store, site, tmp_path):

@@ -102,9 +102,12 @@ def test_an_administrators_reason_is_kept_and_an_epilog_never_fails(check):
     assert (result.status, bool(result.drained)) == (0, True)
 
 
+SCHEDULER = runpy.run_path(str(CHECKER))["Scheduler"]
+
+
 def takes_out(states, pbs=False):
     """Whether node n0 ends up out, and whether it was drained for that, where there is room for one."""
-    scheduler = runpy.run_path(str(CHECKER))["Scheduler"]({"max_out_share": "0.1"}, pbs)
+    scheduler = SCHEDULER({"max_out_share": "0.1"}, pbs)
     line = "n{}\n     Mom = n\n     state = {}\n\n" if pbs else "n{}|{}|(null)\n"
     scheduler.node = "n0"
     scheduler._ask = MagicMock(return_value="".join(line.format(*each) for each in enumerate(states)))

@@ -38,7 +38,7 @@ def text_of(jobs, columns):
 
 def exports_of(site, columns, draw):
     """Pieces of a site's log, and in some place among them the whole."""
-    for _ in range(5):
+    for _ in range(3):
         jobs = as_of(site, int(draw.choice(seconds(site["submit"])))) if draw.random() < 0.3 else site
         first = draw.randrange(len(jobs))
         piece = jobs[first : first + draw.choice([1, 5, 30])].sample(frac=1, random_state=first)

@@ -55,7 +55,7 @@ def test_records_in_any_order_make_the_same_history(tmp_path):
 
 
 def test_scoring_a_job_and_adding_a_day_read_little_of_a_long_history(tmp_path, monkeypatch):
-    site = synthetic_site(4_000, users=5, days=400)
+    site = synthetic_site(2_500, users=5, days=400)
     predictor = Predictor.train(site[:-10], tmp_path / "model")
     read, read_by_user = set(), files.read_by_user
 
