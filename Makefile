@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The editable install links each file, so it is redone when a folder gains or loses one.
 FOLDERS := $(shell find features models predictor -type d -not -name __pycache__)
+# The tests start Python often, and it should compile the source only once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-browser test-install test-slurm test-slurm-new lint clean
 

@@ -110,6 +110,7 @@ class _Entry(NamedTuple):
 
 
 CLUSTER_COLUMNS = dict(zip(_Entry._fields, ("uint64", "int64", "str", "uint64", "str", "uint64"), strict=True))
+_NO_KEYS = pd.DataFrame(columns=list(CLUSTER_COLUMNS)).astype(CLUSTER_COLUMNS)
 
 
 class Clusters:
@@ -121,8 +122,9 @@ class Clusters:
     """
 
     def __init__(self, table: pd.DataFrame | None = None) -> None:
-        table = pd.DataFrame(columns=list(CLUSTER_COLUMNS)) if table is None else table
-        self._table = table.astype(CLUSTER_COLUMNS).sort_values(["scope", "first_seen", "key"], ignore_index=True)
+        self._table = (
+            _NO_KEYS if table is None else table.sort_values(["scope", "first_seen", "key"], ignore_index=True)
+        )
         self._columns = {name: self._table[name].to_numpy() for name in ("scope", "first_seen", "id", "cluster")}
         self._texts = {name: pa.array(self._table[name]) for name in ("key", "user")}
         self._by_id = np.argsort(self._columns["id"])

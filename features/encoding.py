@@ -161,7 +161,7 @@ class Encoder:
 
 def as_requests(jobs: pd.DataFrame) -> pa.Table:
     """What was known of a job table's rows at submission, with that time in seconds."""
-    columns = {name: pa.array(jobs[name]) for name in REQUEST_COLUMNS if name in jobs}
+    columns = {name: pa.array(jobs[name].array) for name in REQUEST_COLUMNS if name in jobs}
     return pa.table(columns | {"submit": seconds(jobs["submit"])})
 
 

@@ -4,11 +4,11 @@ import os
 import shutil
 
 import pytest
-from click.testing import CliRunner
+lazy from click.testing import CliRunner
 
-from jobrisk.predictor import Predictor, synthetic_site
-from jobrisk.predictor.cli import main
-from rough import LEARNERS, barely, each_fit_once, failure_alone, roughly
+lazy from jobrisk.predictor import Predictor, synthetic_site
+lazy from jobrisk.predictor.cli import main
+lazy from rough import LEARNERS, barely, each_fit_once, failure_alone, roughly
 
 
 def pytest_collection_finish():

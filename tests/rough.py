@@ -34,8 +34,9 @@ def roughly():
 
 @contextmanager
 def failure_alone():
-    """The other targets get the simple models that serve on a thin history."""
+    """It is calibrated on one earlier window. The other targets get the simple models that serve on a thin history."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schedule, "MOST_ON_RECORD", 1)
         patch.setattr(runtime, "FEWEST_RUNS", math.inf)
         patch.setattr(memory, "FEWEST_PEAKS", math.inf)
         patch.setattr(wait, "FEWEST_WAITS", math.inf)
@@ -45,9 +46,7 @@ def failure_alone():
 
 @contextmanager
 def barely():
-    """For tests of the store, the server and the commands: a rough failure model, calibrated on one earlier window."""
-    with roughly(), failure_alone(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(schedule, "MOST_ON_RECORD", 1)
+    with roughly(), failure_alone():
         yield
 
 

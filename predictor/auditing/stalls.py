@@ -1,6 +1,7 @@
 """Spans in which work waited, capacity was free, and nothing started, and the gaps that look like them."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -87,8 +88,9 @@ def _stalls(jobs: pd.DataFrame, gaps: list[Span], since: int, until: int) -> Ite
     left = jobs[["start", "end"]].assign(lost=jobs["submit"] + LOST_AFTER_S).min(axis=1)
     patient = jobs.assign(left=left)[left - jobs["submit"] >= STEP_S]
     shortest = _shortest(start)
+    usual_in = cache(lambda month: usual_by_month.reindex([month], method="nearest").iloc[0])
     for first, last in pauses:
-        usual = usual_by_month.reindex([first // _USUAL_SPAN_S], method="nearest").iloc[0]
+        usual = usual_in(first // _USUAL_SPAN_S)
         moments = np.arange(first, min(last, first + 2 * LOST_AFTER_S), STEP_S)
         stalled = np.all(load.at(moments) <= (1 - FREE_SHARE) * usual.to_numpy(), axis=1)
         if STEP_S * stalled.sum() < shortest:

@@ -6,8 +6,8 @@ import re
 import secrets
 import shlex
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -117,11 +117,13 @@ def read_by_user(path: Path, users: Sequence[str] | None = None, columns: list[s
     return _read(path, columns, (user >= first) & (user <= last) & user.isin(pa.array(users, pa.large_string())))
 
 
-def read_table_of(path: Path, columns: Iterable[str], users: Sequence[str] | None = None) -> pd.DataFrame:
+def read_table_of(path: Path, dtypes: Mapping[str, str], users: Sequence[str] | None = None) -> pd.DataFrame:
     """A table that must have just these columns."""
-    if set(table := read_by_user(path, users)) != set(columns):
-        raise DamagedStoreError(path, "it has other columns than it should")
-    return table
+    table = read_by_user(path, users)
+    with suppress(TypeError, ValueError):
+        if set(table) == set(dtypes):
+            return table.astype({name: kind for name, kind in dtypes.items() if table[name].dtype != kind})
+    raise DamagedStoreError(path, "it has other columns than it should")
 
 
 def read_unfinished(path: Path, columns: list[str]) -> pd.DataFrame:

@@ -69,7 +69,7 @@ def extended(store: Store, serving: Manifest, history: History, jobs: pd.DataFra
 
 def _read(store: Store, manifest: Manifest) -> pd.DataFrame:
     name = manifest.predictions_file
-    return files.read_table_of(store.folder / name, _COLUMNS).astype(_COLUMNS) if name else _none()
+    return files.read_table_of(store.folder / name, _COLUMNS) if name else _none()
 
 
 def _none() -> pd.DataFrame:

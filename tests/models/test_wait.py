@@ -79,7 +79,10 @@ def test_the_correction_follows_a_queue_that_slows_after_the_fit():
 
 def test_the_bound_is_on_the_further_wait(tmp_path):
     site = with_waits(blank_site(3_000, users=5), np.random.default_rng(0).uniform(9, 10, 3_000) * HOUR)
-    predictor, submit = Predictor.train(site, tmp_path), site["end"].max() + pd.Timedelta(seconds=1)
+    predictor, submit = (
+        Predictor.train(site, tmp_path, Settings(method="coarse")),
+        site["end"].max() + pd.Timedelta(seconds=1),
+    )
     job = pd.DataFrame({"user": ["u0"], "submit": submit})
     fresh, later = (predictor.score(job, now=submit + pd.Timedelta(hours=h))["wait_bound_s"].item() for h in (0, 8))
     assert 9.9 * HOUR < fresh < 12 * HOUR

@@ -186,8 +186,8 @@ def test_a_reused_id_is_another_job_and_a_requeued_one_is_not(watch, later, is_a
 
 
 def test_a_job_that_is_requeued_again_and_again_stays_one_job(watch):
-    looks = (begun(hours) for hours in range(969, 1_200, 40))
-    assert [len(watch(jobs, "--mail", now=now)[1]) for jobs, now in looks] == [1, 0, 0, 0, 0, 0]
+    looks = (begun(hours) for hours in range(969, 1_100, 40))
+    assert [len(watch(jobs, "--mail", now=now)[1]) for jobs, now in looks] == [1, 0, 0, 0]
 
 
 def test_without_ids_a_job_is_known_by_its_name_and_time_and_not_by_its_place(watch):

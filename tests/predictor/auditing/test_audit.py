@@ -23,6 +23,12 @@ def healthy():
     return site.assign(start=site["submit"], end=site["submit"] + (site["end"] - site["start"]))
 
 
+@pytest.fixture(scope="module")
+def with_a_stall(healthy):
+    site = with_stall(healthy)
+    return site, pd.Timestamp(audit(site).tables["stalls"]["from"].item())
+
+
 def with_broken_arrays(site, seed):
     """Four users each fill one or two nodes with an array that fails in seconds, some on several days."""
     random, arrays = np.random.default_rng(seed), []
@@ -121,9 +127,8 @@ def test_the_idle_look_before_an_export_begins_is_no_stall(healthy):
 
 
 @pytest.mark.parametrize("missing_by", ["submit", "start", "end"])
-def test_days_that_are_missing_from_a_log_are_a_gap_and_no_stall(healthy, missing_by):
-    site = with_stall(healthy)
-    stalled = pd.Timestamp(audit(site).tables["stalls"]["from"].item())
+def test_days_that_are_missing_from_a_log_are_a_gap_and_no_stall(with_a_stall, missing_by):
+    site, stalled = with_a_stall
     first, last = stalled - pd.Timedelta(hours=3), stalled + pd.Timedelta(days=4)
     tables = audit(site[~site[missing_by].between(first, last)]).tables
     assert tables["stalls"].empty

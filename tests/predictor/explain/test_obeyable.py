@@ -117,7 +117,7 @@ def test_in_a_thin_history_only_a_users_own_failures_warn(tmp_path):
     assert (newcomer["p_fail"] < 0.2, newcomer["warning"], owner["warning"]) == (True, False, True)
 
 
-@pytest.mark.usefixtures("only_failure")
+@pytest.mark.usefixtures("rough_models")
 def test_where_no_threshold_is_precise_enough_nobody_is_warned(tmp_path):
     site = with_failures(blank_site(3_000, users=9), 0.3)
     predictor = Predictor.train(site, tmp_path)
@@ -198,7 +198,7 @@ def test_a_job_that_was_killed_by_signal_9_at_its_limit_is_told_about_memory(tmp
 def test_a_cut_needs_the_users_own_evidence_and_leaves_a_margin(site, tmp_path):
     begun, asked = (int(after(site).timestamp()) - T0) // DAY + 1, {"time_limit_s": 2 * DAY, "mem_mb": 131_072}
     own = [job for n in range(12) for job in runs(1, 1, "COMPLETED", begun + n, peak_mem_mb=2_000, **asked)]
-    predictor = Predictor.train([site, jobs := table(*own)], tmp_path)
+    predictor = Predictor.train([site, jobs := table(*own)], tmp_path, Settings(method="coarse"))
     proven, unproven = (scored(predictor, after(jobs), name=name, **asked) for name in ("md", "unheard_of"))
     assert 1.5 * HOUR < proven["advised_time_limit_s"] <= DAY
     assert 3_000 < proven["advised_mem_mb"] <= 65_536
@@ -212,7 +212,7 @@ def test_no_card_advises_in_two_directions(site, tmp_path):
     begun, asked = (int(after(site).timestamp()) - T0) // DAY + 1, {"time_limit_s": 2 * DAY, "mem_mb": 4_096}
     states = ["FAILED", "COMPLETED"] * 9 + ["OUT_OF_MEMORY"] * 6
     own = table(*(job for n, state in enumerate(states) for job in runs(1, 1, state, begun + n, **asked)))
-    score = scored(Predictor.train([site, own], tmp_path), after(own), **asked)
+    score = scored(Predictor.train([site, own], tmp_path, Settings(method="coarse")), after(own), **asked)
     assert [sentence.split(" to ")[0] for sentence in score["advice"]] == ["raise --mem"]
 
 
@@ -235,6 +235,7 @@ def test_the_evaluation_counts_what_the_advice_would_have_done():
     assert 0.9 < result.memory.loc["jobrisk", "coverage"] < 1
 
 
+@pytest.mark.usefixtures("rough_models")
 def test_a_log_without_peaks_has_no_memory_bound(site, tmp_path):
     predictor = Predictor.train(site[:300].drop(columns="peak_mem_mb"), tmp_path)
     assert pd.isna(scored(predictor)["mem_bound_mb"])

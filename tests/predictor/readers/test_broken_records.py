@@ -54,7 +54,8 @@ def test_a_harmless_line_break_loses_nothing(read, writer, field):
 def rows(log):
     batches = formats.read(Text("log", io.BytesIO(log.encode()), {}), {})
     columns = ["job_id", "user", "submit", "start", "end", "state"]
-    return {tuple(row) for raw in batches for row in raw.columns[columns].fillna("").to_numpy().tolist()}
+    cells = (zip(*(raw.columns[name].to_numpy(na_value="") for name in columns), strict=True) for raw in batches)
+    return {*each for each in cells}
 
 
 @pytest.mark.parametrize(

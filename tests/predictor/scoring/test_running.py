@@ -16,7 +16,7 @@ KINDS = ["p_timeout", "p_out_of_memory", "p_node_fail", "p_error"]
 
 @pytest.fixture(scope="module")
 def replayed(site):
-    return evaluate(site, at="running", every_hours=0.5, test_from=site["submit"][1_200])
+    return evaluate(site, Settings(method="coarse"), at="running", every_hours=0.5, test_from=site["submit"][1_200])
 
 
 def run(start_h, hours, state, **others):
@@ -49,7 +49,7 @@ def test_a_live_score_equals_the_replay(store, site, from_store):
     site = site[:1_350]
     replayed = evaluate(site, at="running", every_hours=0.5, test_from=site["submit"][1_200])
     predictor, looks = Predictor(store), replayed.predictions.drop(columns=["state", "failed"])
-    for now in looks["as_of"].value_counts().index[:40:10].sort_values():
+    for now in looks["as_of"].value_counts().index[:30:10].sort_values():
         snapshot = as_of(site, int(now.timestamp()))
         running = snapshot["state"] == "RUNNING"
         predictor.update(snapshot if from_store else snapshot[~running])

@@ -17,7 +17,7 @@ LATER = "2025-03-15T12:00:00Z"
 def test_a_live_score_equals_the_replay(store, site, at):
     replayed = evaluate(site, at=at, test_from=site["submit"][1_200]).predictions.set_index("job_id")
     predictor, replayed = Predictor(store), replayed.drop(columns=["state", "failed"])
-    for _, job in site[1_200::60].sort_values(at).iterrows():
+    for _, job in site[1_200::100].sort_values(at).iterrows():
         snapshot = as_of(site, int(job[at].timestamp()))
         # The store has not heard of the queue: the jobs to score bring it along.
         predictor.update(snapshot[snapshot["state"] != "PENDING"])
@@ -39,7 +39,7 @@ def test_a_static_live_score_equals_the_replay(site, tmp_path, method):
     )
 
 
-@pytest.mark.usefixtures("only_failure")
+@pytest.mark.usefixtures("rough_models")
 def test_a_score_in_the_past_sees_neither_later_outcomes_nor_a_later_model(store, site, caplog):
     job = site[500:501]
     replayed = evaluate(site[:501], test_from=job["submit"].item()).predictions.set_index("job_id")

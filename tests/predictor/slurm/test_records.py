@@ -110,10 +110,13 @@ def exported(jobs, cluster):
     "upset", ["another cluster's file", "another cluster's Slurm", "a stray record", "a fast clock"]
 )
 def test_no_day_is_skipped(slurm, tmp_path, monkeypatch, begun_by, upset):
-    old, new = [finished("1", 9), finished("2", 8)], [finished(str(10 - days), days) for days in (6, 4, 2)]
+    old, new = (
+        [finished("1", 5), finished("2", 4)],
+        [finished(job, days) for job, days in (("4", 3), ("6", 2), ("8", 1))],
+    )
     slurm(old)
     if begun_by == "slurm":
-        predictor = Predictor.train_from_slurm(str(ago(10 * DAY)), tmp_path / "m")
+        predictor = Predictor.train_from_slurm(str(ago(6 * DAY)), tmp_path / "m")
     else:
         predictor = Predictor.train(exported(old, "here" if begun_by == "file" else None), tmp_path / "m")
     others = [["90", "u", ago(60), ago(50), ago(40), "COMPLETED", "1:00"]]

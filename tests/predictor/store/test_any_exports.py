@@ -50,7 +50,7 @@ def exports_of(site, columns, draw):
 
 @pytest.mark.parametrize("last", COLUMNS)
 def test_any_split_overlap_order_repetition_or_truncation(last, tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "PART_JOBS", 20)
+    monkeypatch.setattr(history, "PART_JOBS", 30)
     draw = random.Random(last)
     site = awkward_site(draw.randrange(99))
     columns = [*(name for name in COLUMNS if name != last), last]

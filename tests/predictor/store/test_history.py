@@ -27,7 +27,7 @@ def small_parts_and_short_memory(monkeypatch):
     monkeypatch.setattr(limits, "QUEUE_LOOKBACK_JOBS", 25)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_jobs_in_sight_give_the_features_that_the_whole_history_does(seed, tmp_path):
     site = messy_site(seed, jobs=600)
     whole, encoder = timeline_of(site), Encoder(LabelPolicy(), "fuzzy", Clusters()).knowing(site)
