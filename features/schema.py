@@ -83,7 +83,7 @@ def unknown(name: str, jobs: int) -> Any:
         return np.zeros(jobs, dtype=bool)
     if isinstance(DTYPES[name], pd.Int64Dtype):
         return pd.arrays.IntegerArray(np.zeros(jobs, np.int64), np.ones(jobs, dtype=bool))
-    return pd.arrays.ArrowStringArray(pa.nulls(jobs, pa.large_string()), dtype=DTYPES[name])
+    return DTYPES[name].__from_arrow__(pa.nulls(jobs, pa.large_string()))
 
 
 def seconds(times: pd.Series[Any]) -> Ints:

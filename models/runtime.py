@@ -142,7 +142,7 @@ class RuntimeModel:
         if self.need:
             bound = np.expm1(self.need.predict(frame))
         else:
-            bound = np.fmax(frame.jobs.size("time_limit_s"), THIN_HISTORY_MARGIN * runtime)
+            bound = np.asarray(np.fmax(limit, THIN_HISTORY_MARGIN * runtime))
         bound = np.fmin(bound, most)
         columns["runtime_bound_s"] = np.ceil(np.maximum(bound, runtime).round(3))
         unknown = (frame.site.no_runtimes[0] < frame.as_of) & (frame.as_of <= frame.site.no_runtimes[1])

@@ -22,7 +22,7 @@ lazy from jobrisk.predictor.auditing.report import audit_document
 lazy from jobrisk.predictor.auditing.summary import audit
 lazy from jobrisk.predictor.evaluation.report import evaluation_document
 lazy from jobrisk.predictor.evaluation.result import evaluate
-lazy from jobrisk.predictor.output.document import Card, Document, Sections, show_document
+lazy from jobrisk.predictor.output.document import Document, Sections, show_document
 lazy from jobrisk.predictor.output.html import write_html
 lazy from jobrisk.predictor.output.tables import write_table
 lazy from jobrisk.predictor.synthetic.faults import BAD_NODE, with_doomed_run, with_site_faults
@@ -115,8 +115,6 @@ def _report(document: Document, command: str, path: Path) -> None:
     """The page gets all of it, and the screen its beginning."""
     write_html(document, path)
     say("", f"$ jobrisk {command} history.csv --report {path.name}", bold=True)
-    first: Sections = {
-        title: [block for block in blocks if isinstance(block, str | Card)][:_FINDINGS_SHOWN]
-        for title, blocks in list(document.summary.items())[:1]
-    }
+    title, blocks = next(iter(document.summary.items()))
+    first: Sections = {title: blocks[:_FINDINGS_SHOWN]}
     show_document(replace(document, facts=[], summary=first, details={}))

@@ -7,7 +7,7 @@ import click
 lazy from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from jobrisk.predictor.cli import options
-from jobrisk.predictor.output.terminal import say, say_columns, say_json
+from jobrisk.predictor.output.terminal import say, say_json, tabulated
 from jobrisk.predictor.output.wording import counted, span
 lazy from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
 lazy from jobrisk.predictor.api import Predictor
@@ -56,7 +56,7 @@ def _show(found: Status) -> None:
         lines.append(("Skill", f"too early to tell: it takes {FEWEST_FAILURES_TO_TELL} failures, and some successes"))
     if recent.warnings:
         lines.append(("Right", _right(recent)))
-    say(*(f"{f'{label}:':9}{text}" for label, text in lines))
+    screen = [f"{f'{label}:':9}{text}" for label, text in lines]
     rows = [
         (week.since[:10], week.jobs, week.failures, week.skill, week.best_rule_skill, _right(week))
         for week in found.weeks
@@ -64,9 +64,9 @@ def _show(found: Status) -> None:
     ]
     if len(rows) > 1:
         titles = "week from", "jobs", "failed", "skill", "best rule", "right"
-        say("")
         columns = dict(zip(titles, map(list, zip(*rows, strict=True)), strict=True))
-        say_columns(columns, {"skill": "{:.2f}", "best rule": "{:.2f}"})
+        screen += ["", *tabulated(columns, {"skill": "{:.2f}", "best rule": "{:.2f}"})]
+    say(*screen)
 
 
 def _right(accuracy: Accuracy) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from jobrisk.predictor.cli import options
-from jobrisk.predictor.output.terminal import progress, say, say_columns
+from jobrisk.predictor.output.terminal import progress, say, tabulated
 from jobrisk.predictor.output.wording import MARGIN_NOTE
 from jobrisk.predictor.readers.options import Reading
 lazy from jobrisk.features.schema import iso
@@ -81,5 +81,5 @@ def _show_store(manifest: Manifest, *, refitted: bool) -> None:
     if refitted and window.candidates:
         say("", f"Learnt from {window.outcomes:,} outcomes, {window.failures:,} of them failures.")
         rows = [(str(each), each.jobs, f"{each.brier:.4f}", "winner" if each.won else "") for each in window.candidates]
-        say_columns(dict(zip(("candidate", "jobs", "score", ""), map(list, zip(*rows, strict=True)), strict=True)))
-        say(MARGIN_NOTE)
+        columns = dict(zip(("candidate", "jobs", "score", ""), map(list, zip(*rows, strict=True)), strict=True))
+        say(*tabulated(columns), MARGIN_NOTE)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.predictor.output.tables import plain_values
-from jobrisk.predictor.output.terminal import say, say_aligned
+from jobrisk.predictor.output.terminal import aligned, say
 from jobrisk.predictor.output.wording import amount, duration, for_terminal
 
 MOST_ROWS = 500
@@ -164,7 +164,7 @@ def show_document(document: Document) -> None:
             if isinstance(block, Table):
                 say("", *filter(None, [block.caption]))
                 columns = block.cut(block.most_as_text).columns()
-                say_aligned([(title, texts, numbers is not None) for title, texts, numbers in columns])
+                say(*aligned([(title, texts, numbers is not None) for title, texts, numbers in columns]))
             elif isinstance(block, Card):
                 say(f"* {block.title} ({block.cost})" if block.cost else f"* {block.title}")
                 _paragraphs(block.evidence, *(f"Who: {each}" for each in block.who), f"Do: {block.action}", indent="  ")

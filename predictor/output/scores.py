@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from jobrisk.predictor.output.terminal import say, say_columns, say_csv
+from jobrisk.predictor.output.terminal import say, say_csv, tabulated
 from jobrisk.predictor.output.wording import (
     amount,
     clock,
@@ -70,7 +70,7 @@ def _show_table(jobs: list[_Job], *, running: bool) -> None:
     columns |= _columns(lines, "user", "name", "partition")
     columns |= _running_times(lines) if running else _times(lines)
     columns |= {"why": [next(iter(job["reasons"]), "") for job in lines]}
-    say_columns(columns, {"core-h at risk": "{:,.1f}"})
+    say(*tabulated(columns, {"core-h at risk": "{:,.1f}"}))
 
 
 def _show_partitions(scores: list[_Job]) -> None:
@@ -78,7 +78,8 @@ def _show_partitions(scores: list[_Job]) -> None:
         each["finish_s"] and f"{datetime.fromisoformat(each['submit']) + timedelta(seconds=each['finish_s']):%FT%TZ}"
         for each in scores
     ]
-    say_columns(_columns(scores, "cluster", "partition", "p_fail") | _times(scores) | {"expected to finish by": finish})
+    columns = _columns(scores, "cluster", "partition", "p_fail") | _times(scores) | {"expected to finish by": finish}
+    say(*tabulated(columns))
     for line in scores[0]["advice"]:
         say(f"Advice: {line}")
 

@@ -24,7 +24,9 @@ def say(*lines: str, bold: bool = False, to_stderr: bool = False) -> None:
     # The stream is looked up each time, because a progress bar replaces stderr while it runs.
     stream, text = sys.stderr if to_stderr else sys.stdout, "\n".join(map(wording.for_terminal, lines))
     if lines:
-        print(f"\x1b[1m{text}\x1b[0m" if bold and stream.isatty() else text, file=stream, flush=True)
+        # In one write, so that a reader such as `head -1` cannot leave between two and change the exit status.
+        stream.write(f"\x1b[1m{text}\x1b[0m\n" if bold and stream.isatty() else f"{text}\n")
+        stream.flush()
 
 
 def say_json(content: object) -> None:
@@ -56,11 +58,11 @@ def progress(description: str) -> Iterator[Track | None]:
         yield lambda steps, total, task: bars.track(steps, total, description=task)
 
 
-def say_columns(columns: Mapping[str, list[Any]], shapes: Mapping[str, str] = frozendict()) -> None:
-    say_aligned([(name, *wording.cells(values, shapes.get(name, ""))) for name, values in columns.items()])
+def tabulated(columns: Mapping[str, list[Any]], shapes: Mapping[str, str] = frozendict()) -> list[str]:
+    return aligned([(name, *wording.cells(values, shapes.get(name, ""))) for name, values in columns.items()])
 
 
-def say_aligned(columns: list[tuple[str, list[str], bool]]) -> None:
+def aligned(columns: list[tuple[str, list[str], bool]]) -> list[str]:
     """Each has a title, its texts, and whether they are numbers, which go to the right. Nothing is cut or wrapped."""
     padded = []
     for name, texts, numbers in columns:
@@ -69,4 +71,4 @@ def say_aligned(columns: list[tuple[str, list[str], bool]]) -> None:
         widest = max(widths)
         pads = (" " * (widest - width) for width in widths)
         padded.append([pad + cell if numbers else cell + pad for cell, pad in zip(cells, pads, strict=True)])
-    say(*("  ".join(row).rstrip() for row in zip(*padded, strict=True)))
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]

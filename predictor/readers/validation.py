@@ -146,7 +146,8 @@ class _Check:
             raise JobriskError(
                 f"{where}: field {name} is longer than the limit of {MOST_FIELD_CHARACTERS:,} characters"
             )
-        return pd.array(clean_text(name, text), DTYPES[name])
+        cleaned: ExtensionArray = pd.array(clean_text(name, text), DTYPES[name])
+        return cleaned
 
     def parsed(self, column: pd.Series[Any], name: str, own: Callable[[str], object] | None = None) -> ExtensionArray:
         """Each distinct value is parsed once. Peaks have very many, so plain whole numbers are taken all together."""
@@ -167,7 +168,8 @@ class _Check:
                     bad[code] = True
         self.reject(bad[codes], name, f"should be {expected}")
         self.reject(doubtful[codes], name, "has a dot that could mark decimals or thousands: write it without")
-        return pd.array(parsed, DTYPES[name]).take(codes)
+        typed: ExtensionArray = pd.array(parsed, DTYPES[name])
+        return typed.take(codes)
 
     def time(self, name: str, clock: times.TimeReader, not_before: Ints | None = None) -> Ints:
         if name not in self.columns:
