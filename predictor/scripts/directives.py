@@ -9,7 +9,7 @@ from typing import Literal
 
 from jobrisk.features.errors import JobriskError
 
-type Rule = Literal[
+type RuleName = Literal[
     "line-ends",
     "first-line",
     "unread-directive",
@@ -39,7 +39,7 @@ PREFIXES = {"slurm": "#SBATCH|#SLURM(?![A-Z_])", "pbs": "#PBS(?![A-Z_])", "lsf":
 
 @dataclass(frozen=True)
 class Finding:
-    rule: Rule
+    rule: RuleName
     line: int
     level: Literal["error", "note"]
     """An error is certain. Anything less is a note."""
@@ -47,7 +47,7 @@ class Finding:
     fix: str
 
 
-def finding(rule: Rule, line: int, message: str, fix: str, *, certain: bool = True) -> Finding:
+def finding(rule: RuleName, line: int, message: str, fix: str, *, certain: bool = True) -> Finding:
     return Finding(rule, line, "error" if certain else "note", message, fix)
 
 
@@ -66,7 +66,7 @@ class Directives:
     components: list[dict[str, Option]] = field(default_factory=lambda: [{}])
     mistakes: list[Finding] = field(default_factory=list)
 
-    def refuse(self, rule: Rule, line: int, message: str, fix: str) -> None:
+    def refuse(self, rule: RuleName, line: int, message: str, fix: str) -> None:
         self.mistakes.append(finding(rule, line, f"{message}, so the job is refused", fix))
 
 

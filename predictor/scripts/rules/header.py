@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from jobrisk.predictor.scripts.directives import PREFIXES, Finding, Rule, finding, first_command
+from jobrisk.predictor.scripts.directives import PREFIXES, Finding, RuleName, finding, first_command
 from jobrisk.predictor.scripts.directories import directory_problems
 from jobrisk.predictor.scripts.rules.context import Rule, Script
 
@@ -126,7 +126,7 @@ def folders(script: Script) -> Iterator[Finding]:
     for problem in directory_problems(job, own_job=True):
         option = script.options.get(problem.option)
         if option and not re.search(r"^~|\$", option.value):
-            rule: Rule = "start-folder" if problem.option == "chdir" else "log-folder"
+            rule: RuleName = "start-folder" if problem.option == "chdir" else "log-folder"
             on_the_nodes_too = script.is_missing(str(problem.folder)) is not None
             certain = problem.fatal and on_the_nodes_too and "dependency" not in script.options
             fix = "create it before you submit the job: mkdir in the script comes too late"

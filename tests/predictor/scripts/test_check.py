@@ -9,7 +9,7 @@ from typing import get_args
 import pytest
 
 from jobrisk.predictor import JobriskError, check_script
-from jobrisk.predictor.scripts.directives import Rule
+from jobrisk.predictor.scripts.directives import RuleName
 from script_samples import BASH, FAULTY, SAMPLES, laid_out
 
 NOTES = [
@@ -55,9 +55,9 @@ def test_what_depends_on_the_site_is_only_a_note(found, rule, text):
 
 
 def test_each_rule_has_a_line_in_the_manual_and_a_sample():
-    """mypy sees to it that no finding has a rule that `Rule` lacks."""
+    """mypy sees to it that no finding has a rule that `RuleName` lacks."""
     manual = (Path(__file__).parents[3] / "docs" / "scripts.md").read_text()
-    rules = set(get_args(Rule.__value__))
+    rules = set(get_args(RuleName.__value__))
     assert set(re.findall(r"^\| `([a-z][a-z-]+)` \|", manual, re.MULTILINE)) == rules
     assert {*FAULTY, *dict(NOTES)} == rules
 
