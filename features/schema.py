@@ -50,7 +50,7 @@ SIZES = ("nodes", "cpus", "gpus", "mem_mb", "time_limit_s")
 HALF_WRITTEN = "half_written"
 """A column beside the table's own. For a last line without its line break, it names the column that may be cut."""
 SCHEDULER = "scheduler"
-"""The key, in a job table's `attrs`, of the scheduler whose log had its newest job."""
+"""A key in a job table's `attrs`. Of the logs that show their scheduler: the newest job's, and its submission."""
 DIRECTIVES = "directives"
 """A further column of the jobs to score: in which scheduler's words to advise on each."""
 

@@ -132,7 +132,9 @@ class Predictor:
         store.require_a_place()
         if not replace:
             with suppress(JobriskError):
-                known = _known_of_slurm(store)
+                known = store.read(
+                    lambda manifest: slurm.Known(store.whole_history(manifest), manifest.slurm_read_until)
+                )
         fetched = slurm.fetch(known, _past_moment(since, timezone, now), now, runner)
         if fetched.problem and files.exists(store.folder / MANIFEST):
             raise fetched.problem
@@ -151,7 +153,8 @@ class Predictor:
         """`update` with what this machine's Slurm has recorded since the last call, or since `since`."""
         now, runner, timezone = int(time.time()), Runner(track), self.manifest.timezone
         start = None if since is None else _past_moment(since, timezone, now)
-        fetched = slurm.fetch(_known_of_slurm(self._store), start, now, runner)
+        known = self._store.read(lambda manifest: slurm.Known(self._store.history(manifest), manifest.slurm_read_until))
+        fetched = slurm.fetch(known, start, now, runner)
         refitted = training.update(self._store, _arrival(fetched, now), timezone, int(time.time()), runner)
         self._after_slurm(fetched)
         return refitted
@@ -433,10 +436,6 @@ def write_report(result: Audit | Evaluation, path: str | os.PathLike[str]) -> No
         write_html(audit_document(result), Path(path))
     else:
         write_html(evaluation_document(result), Path(path))
-
-
-def _known_of_slurm(store: Store) -> slurm.Known:
-    return store.read(lambda manifest: slurm.Known(store.history(manifest), manifest.slurm_read_until))
 
 
 def _arrival(fetched: slurm.Fetched, now: int) -> Arrival:

@@ -126,7 +126,7 @@ def opened(folder: Path, now: int) -> Iterator[Ledger]:
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
         lock = os.fdopen(os.open(folder / LEDGER_LOCK, os.O_RDWR | os.O_CREAT, 0o600))
     except OSError as error:
-        raise UnusableLedgerError(path, error.strerror) from error
+        raise UnusableLedgerError(error.filename, error.strerror) from error
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
@@ -145,10 +145,14 @@ def require_usable(folder: Path) -> None:
     path = folder / LEDGER
     if not path.exists():
         return
-    if not os.access(path, os.R_OK | os.W_OK) and folder.stat().st_uid == os.geteuid() and os.access(folder, os.W_OK):
+    if os.access(folder, os.W_OK) and not os.access(path, os.R_OK | os.W_OK):
         raise UnusableLedgerError(path, "the store's owner may not write it")
     if not os.access(path, os.R_OK):
         return
+    if not path.stat().st_size:
+        raise JobriskError(
+            f"{path}: the record of alerts is empty, so jobs that are running may be mailed about again."
+        )
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
             _checked_tables(database)

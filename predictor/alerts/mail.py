@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import textwrap
@@ -61,8 +62,11 @@ class Mailer:
             raise NotSentError(f"{self.sendmail} cannot be run: {error.strerror}") from error
         except subprocess.TimeoutExpired as error:
             raise UnconfirmedError(f"{self.sendmail} gave no answer for {address} in {TIMEOUT_S} s") from error
-        if status < 0:
-            raise UnconfirmedError(f"{self.sendmail} was killed by signal {-status} while it had a mail for {address}")
+        # A script around sendmail adds 128 to the signal that killed it.
+        if (killed_by := -status if status < 0 else status - 128) in signal.valid_signals():
+            raise UnconfirmedError(
+                f"{self.sendmail} was killed by signal {killed_by} while it had a mail for {address}"
+            )
         if status == os.EX_TEMPFAIL:
             # Some other mail agents mean by it that they have not kept the mail, so it is worth a word.
             queued = f"{self.sendmail} answered {status} for {address}, so the mail is taken to be queued"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jobrisk.features.arrays import hashed
-from jobrisk.features.errors import ArgumentError
+from jobrisk.features.errors import ArgumentError, JobriskError
 from jobrisk.features.schema import iso
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models.records import FEWEST_FAILURES_TO_TELL
@@ -127,8 +127,7 @@ def _damaged_parts(store: Store, manifest: Manifest) -> list[str]:
     history, damaged = store.history(manifest), []
     for part in manifest.parts:
         try:
-            history.require_in_place(part)
-            history.read(part)
+            history.require_whole(part)
         except DamagedStoreError as error:
             damaged.append(error)
     if not damaged:
@@ -152,7 +151,7 @@ def _unusable_files(store: Store, manifest: Manifest) -> Iterator[str]:
         yield f"{error.path} is damaged. {LOST_CARRIED}"
     try:
         ledger.require_usable(store.folder)
-    except ledger.UnusableLedgerError as error:
+    except JobriskError as error:
         yield str(error)
 
 

@@ -45,7 +45,7 @@ def write_html(document: Document, path: Path) -> None:
         printed_rows=_PRINTED_ROWS,
     )
     with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(page)
 
 
 def svg(chart: Chart) -> str:

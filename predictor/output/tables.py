@@ -1,6 +1,5 @@
 """Tables as CSV, gzip, Parquet or JSON."""
 
-import csv
 import os
 import tempfile
 from collections.abc import Iterator
@@ -37,11 +36,7 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _write_csv(table: pd.DataFrame, target: Path, compression: Literal["gzip"] | None) -> None:
     texts = {name: for_spreadsheet(table[name]) for name in table.columns if table[name].dtype == "str"}
-    # Python's csv module may leave a lone carriage return unquoted, and it would end the row.
-    quote_all = any(cells.str.contains("\r", regex=False).any() for cells in texts.values())
-    with_iso_times(table.assign(**texts)).to_csv(
-        target, index=False, compression=compression, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
-    )
+    with_iso_times(table.assign(**texts)).to_csv(target, index=False, compression=compression)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

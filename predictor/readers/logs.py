@@ -65,7 +65,7 @@ def read_records(
         raise error
     run.report(kept=len(jobs))
     if run.last_submit:
-        jobs.attrs[SCHEDULER] = max(run.last_submit, key=run.last_submit.__getitem__)
+        jobs.attrs[SCHEDULER] = max(run.last_submit.items(), key=lambda each: each[1])
     return jobs
 
 
@@ -107,7 +107,7 @@ class _Run:
         for source in (sources := sources_in(logs)):
             if isinstance(source, pd.DataFrame):
                 raw = columns.from_frame(source, name_of(source), reading)
-                raw.scheduler = source.attrs.get(SCHEDULER, raw.scheduler)
+                raw.scheduler = source.attrs[SCHEDULER][0] if SCHEDULER in source.attrs else raw.scheduler
                 self.take(name_of(source), "row", [raw])
                 if history and (marks := source.attrs.get(HALF_WRITTEN)):
                     keys = pd.Series(row_keys(self.tables[-1]), self.tables[-1].index).astype("str")

@@ -56,11 +56,11 @@ def why_not_scored(given: pd.DataFrame, now: int) -> list[str]:
     early = (start > now + CLOCK_SKEW_S) & (start < NEVER)
     causes = {
         "the listing gives no start time for a job that is running": running & (start == NEVER),
-        "the listing gives neither a state nor a start time": stateless & (start == NEVER).all(),
+        "the listing gives neither a state nor a start time in the past": stateless & (start > now).all(),
         "the listing has a state that jobrisk does not know": ~(stateless | state.isin(KNOWN_STATES).to_numpy()),
         f"a job that is running starts after {iso(now)} (is the time zone or a clock wrong?)": running & early,
     }
-    unfinished = jobs["end"].isna().to_numpy()
+    unfinished = seconds(jobs["end"]) >= now
     counts = {cause: int(np.sum(some & unfinished)) for cause, some in causes.items()}
     listed = counted(len(jobs), "job")
     return [f"{count:,} of {listed} cannot be scored: {cause}." for cause, count in counts.items() if count]

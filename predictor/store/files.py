@@ -20,6 +20,8 @@ import pyarrow.parquet
 from jobrisk.features.errors import JobriskError
 
 TRUSTED_USERS = "JOBRISK_TRUSTED_USERS"
+SINCE_FORMAT_4 = ("peak_mem_mb", "reason")
+"""The columns that a part of the history lacks if it was written earlier."""
 _ROW_GROUP = 8_192
 
 
@@ -135,9 +137,11 @@ def _read(path: Path, columns: list[str] | None, rows: pc.Expression | None) -> 
     # Arrow gets a file of its own. A worker thread that still holds a Python object at exit aborts the process.
     with reading(path) as checked, pa.OSFile(f"/dev/fd/{checked.fileno()}") as file:
         parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
-        # A part that was written before format 4 lacks these columns.
-        if columns and not {"peak_mem_mb", "reason"}.isdisjoint(columns):
-            columns = [name for name in parquet.schema_arrow.names if name in columns]
+        if columns:
+            names = parquet.schema_arrow.names
+            if lacking := set(columns).difference(names, SINCE_FORMAT_4):
+                raise ValueError(f"it has no column {min(lacking)}")
+            columns = [name for name in columns if name in names]
         if rows is None:
             table = parquet.read(columns)
         else:

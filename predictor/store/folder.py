@@ -75,6 +75,13 @@ class Store:
             with suppress(FileNotFoundError):
                 files.require_trusted(self.folder / name, (self.folder / name).stat())
 
+    def whole_history(self, manifest: Manifest) -> History:
+        """Once every part of it has been read."""
+        history = self.history(manifest)
+        for part in history.parts:
+            history.require_whole(part)
+        return history
+
     def require_a_place(self) -> None:
         """Asked before a long reading, so that a service account without a folder does not learn of it afterwards."""
         with self._os_errors("written"):

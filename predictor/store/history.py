@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from jobrisk.features.arrays import Hashes, Ints, combined, hashed
 from jobrisk.features.attempts import MINUTE, ShiftedTimesError, shifted_copies
 from jobrisk.features.merging import merge_records, news, row_keys
-from jobrisk.features.schema import HALF_WRITTEN, NEVER, TIMES, complete, in_order, job_ids, seconds
+from jobrisk.features.schema import DTYPES, HALF_WRITTEN, NEVER, TIMES, complete, in_order, job_ids, seconds
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.predictor.store import files
 
@@ -57,7 +57,7 @@ class History:
         return read_part(self.folder / part.file)
 
     def require_in_place(self, part: Part) -> None:
-        """A quick check. Only reading it shows that a part is whole."""
+        """A quick check, which reads nothing."""
         try:
             status = (path := self.folder / part.file).stat()
         except FileNotFoundError as error:
@@ -65,6 +65,11 @@ class History:
         files.require_trusted(path, status)
         if status.st_size != part.size:
             raise files.DamagedStoreError(path, f"it has {status.st_size:,} bytes, not {part.size:,}")
+
+    def require_whole(self, part: Part) -> None:
+        self.require_in_place(part)
+        if (jobs := len(self.read(part))) != part.jobs:
+            raise files.DamagedStoreError(self.folder / part.file, f"it has {jobs:,} jobs, not {part.jobs:,}")
 
     def add(self, records: pd.DataFrame, timezone: str = "UTC", clock: int = NEVER) -> Change:
         """Merge a job table in, writing new files only for the parts that change.
@@ -157,6 +162,9 @@ class History:
 
 def read_part(path: Path) -> pd.DataFrame:
     jobs = files.read_by_user(path)
+    # Parquet has checksums for the values, but none for the columns' names.
+    if set(jobs).symmetric_difference(DTYPES).difference(files.SINCE_FORMAT_4, [HALF_WRITTEN]):
+        raise files.DamagedStoreError(path, "it has other columns than it should")
     return complete(jobs).assign(**({HALF_WRITTEN: jobs[HALF_WRITTEN]} if HALF_WRITTEN in jobs else {}))
 
 

@@ -13,7 +13,7 @@ from jobrisk.features.arrays import hashed
 from jobrisk.features.attempts import ShiftedTimesError
 from jobrisk.features.clustering import Clusters
 from jobrisk.features.encoding import CLUSTERED_COLUMNS, Encoder
-from jobrisk.features.schema import NEVER, SCHEDULER, in_order, seconds
+from jobrisk.features.schema import NEVER, SCHEDULER, in_order
 from jobrisk.features.vocabulary import DAY, HOUR
 from jobrisk.models import sampling
 from jobrisk.models.runner import Runner
@@ -91,6 +91,11 @@ def train(
         store.commit(_with_current_window(store, manifest, None, NEVER, clock, runner))
     if stored:
         _log.warning(f"The {stored:,} jobs that the store held are kept. To start afresh instead, give --replace.")
+    if stored and not before:
+        _log.warning(
+            "The manifest was damaged or lost, and with it the settings. Those that were not given again now have "
+            f"their defaults, and the time zone is {timezone}."
+        )
     if before and before.settings != settings:
         changes = (
             f"{name} is now {value}, not {vars(before.settings)[name]}"
@@ -99,7 +104,9 @@ def train(
         )
         _log.warning(f"The store's settings have changed: {'; '.join(changes)}.")
     for name in manifest.replaced_folders:
-        _log.warning(f"An earlier history is set aside in {store.folder / name}. It can be read as a LOG.")
+        _log.warning(
+            f"An earlier history is set aside in {store.folder / name}. Each whole part of it can be read as a LOG."
+        )
 
 
 def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | None]:
@@ -108,10 +115,7 @@ def _stored_history(store: Store, timezone: str) -> tuple[History, Manifest | No
     if files.exists(store.folder / MANIFEST):
         with suppress(DamagedStoreError):
             manifest = store.manifest()
-            history = store.read(store.history)
-            for part in history.parts:
-                history.read(part)
-            return history, manifest
+            return store.read(store.whole_history), manifest
     folders = [path for path in store.histories() if not (manifest and path.name in manifest.replaced_folders)]
     paths = sorted((path for folder in folders for path in folder.glob("jobs-*")), key=os.path.getmtime)
     history = store.new_history()
@@ -166,9 +170,8 @@ def update(store: Store, arrival: Arrival, timezone: str, clock: int, runner: Ru
 def _scheduler(arrival: Arrival, history: History, before: Manifest | None, clock: int) -> str:
     """That of the newest job. So a site may move to another, and still add its old logs afterwards."""
     known = before.scheduler if before else Manifest.scheduler
-    told = str(arrival.jobs.attrs.get(SCHEDULER, known))
-    is_older = told != known and before and seconds(arrival.jobs["submit"]).max(initial=0) < history.last_submit(clock)
-    return known if is_older else told
+    told, newest = arrival.jobs.attrs.get(SCHEDULER, (known, 0))
+    return known if told == known or (before and newest < history.last_submit(clock)) else str(told)
 
 
 def _with_update(updates: tuple[int, ...], arrival: Arrival, history: History, clock: int) -> tuple[int, ...]:

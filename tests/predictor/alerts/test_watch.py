@@ -162,6 +162,14 @@ def test_with_a_damaged_record_it_sends_nothing_and_status_says_why(watch, jobri
     assert len(watch([doomed()], "--mail")[1]) == 1
 
 
+def test_an_emptied_record_is_a_problem_until_watch_begins_it_afresh(watch, store):
+    (store / "alerts.sqlite").touch()
+    (problem,) = Predictor(store).status(str(T0 + 950 * HOUR)).problems
+    assert "the record of alerts is empty" in problem
+    watch([doomed()])
+    assert Predictor(store).status(str(T0 + 950 * HOUR)).healthy
+
+
 def begun(hours, **others):
     """A job with the first one's id, and the time at which it has run for 31 hours."""
     return [doomed(submit=hours * HOUR, start=hours * HOUR) | others], T0 + (hours + 31) * HOUR
@@ -217,6 +225,8 @@ def test_the_record_of_an_earlier_release_still_holds(watch, store):
     [
         (doomed(), ["start"], "gives no start time"),
         (doomed(), ["start", "state"], "neither a state nor a start time"),
+        (doomed(start=1_002 * HOUR), ["state"], "neither a state nor a start time"),
+        (doomed(end=1_017 * HOUR), ["start", "state"], "neither a state nor a start time"),
         (doomed(state="BUSY"), [], "a state that jobrisk does not know"),
         (doomed(start=1_002 * HOUR), [], "is the time zone or a clock wrong?"),
     ],
@@ -258,7 +268,7 @@ def test_a_run_that_is_killed_loses_no_mail_and_no_alert(watch, monkeypatch, whe
     assert watch([doomed()], "--mail")[0].stdout == ""
 
 
-@pytest.mark.parametrize("then", ["os.kill(os.getpid(), 9)", "import time; time.sleep(60)"])
+@pytest.mark.parametrize("then", ["os.kill(os.getpid(), 9)", "sys.exit(137)", "import time; time.sleep(60)"])
 def test_a_sendmail_that_never_answers_gets_one_mail_in_a_run_and_each_twice(watch, tmp_path, monkeypatch, then):
     monkeypatch.setattr(mailing, "TIMEOUT_S", 0.2)
     (tmp_path / "then").write_text(then)

@@ -164,7 +164,11 @@ def flipped(content):
     return content[:200] + bytes([content[200] ^ 0xFF]) + content[201:]
 
 
-@pytest.mark.parametrize("spoil", [flipped, lambda content: content[:-1], None], ids=["a byte", "cut", "gone"])
+@pytest.mark.parametrize(
+    "spoil",
+    [flipped, lambda content: content.replace(b"state", b"statd"), lambda content: content[:-1], None],
+    ids=["a byte", "a name", "cut", "gone"],
+)
 def test_a_damaged_part_of_the_history_is_a_problem_however_old(jobrisk, site, tmp_path, monkeypatch, spoil):
     monkeypatch.setattr(history, "PART_JOBS", 20)
     manifest = Predictor.train(site[:60], tmp_path / "m").manifest

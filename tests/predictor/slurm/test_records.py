@@ -237,3 +237,12 @@ def test_a_store_that_began_on_another_scheduler_takes_slurms_words(slurm, tmp_p
     slurm([finished("1", 1)])
     predictor.update_from_slurm(str(ago(2 * DAY)))
     assert predictor.manifest.scheduler == "slurm"
+
+
+def test_train_reads_again_what_a_damaged_part_held(slurm, tmp_path):
+    slurm([finished("1", 1)])
+    manifest = Predictor.train_from_slurm(str(ago(2 * DAY)), tmp_path / "m").manifest
+    part = tmp_path / "m" / manifest.history_folder / manifest.parts[0].file
+    part.write_bytes(bytes(manifest.parts[0].size))
+    Predictor.train_from_slurm(str(ago(2 * DAY)), tmp_path / "m")
+    assert stored(tmp_path) == [["1", "COMPLETED"]]

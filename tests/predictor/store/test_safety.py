@@ -219,11 +219,12 @@ def test_damage_is_named_and_not_made_worse(store, site, spoil, message):
     assert contents(store) == spoiled
 
 
-def test_a_lost_manifest_is_mended_by_training_on_the_history(store):
+def test_a_lost_manifest_is_mended_by_training_on_the_history(store, caplog):
     before = risk(store)
     (store / "manifest.json").write_text("")
     Predictor.train(next(store.glob("history-*")), store)
     assert risk(store) == before
+    assert "and with it the settings" in caplog.text
 
 
 @pytest.mark.parametrize("beside", ["alerts.sqlite", "alerts.sqlite-journal", "alerts.lock", "manifest.json.bak"])

@@ -154,7 +154,7 @@ def test_advice_is_in_the_words_of_the_newest_jobs_scheduler(tmp_path):
     (table := tmp_path / "table").write_text("JobID,user,submit,end,state\n1,u,2026-06-01,2026-06-02,FAILED\n")
     for logs in (
         log(log_writers.sacct, 3),
-        log(log_writers.pbs, 2),
+        [log(log_writers.pbs, 2), tmp_path / "m" / predictor.manifest.history_folder],
         [log(log_writers.lsf, 5), log(log_writers.sacct, 4)],
         log(log_writers.jobcomp, 6),
         log(log_writers.pbs, 7),
