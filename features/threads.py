@@ -1,9 +1,9 @@
 """How many threads may work at once, and how a command's process is set up for them."""
 
 import atexit
-import ctypes
 import gc
 import os
+lazy import ctypes
 
 VARIABLE = "JOBRISK_THREADS"
 MOST_BY_DEFAULT = 4

@@ -1,9 +1,9 @@
 """The options that sbatch would take from a job script and the environment, and what it would refuse."""
 
-import difflib
 import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+lazy import difflib
 
 from jobrisk.predictor.scripts.directives import PREFIXES, Directives, Lines, Option, finding, override, words_of
 

@@ -1,11 +1,11 @@
 """Rules on the files and programs that a script's commands use."""
 
-import difflib
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from functools import cache
+lazy import difflib
 
 from jobrisk.predictor.scripts.directives import Finding, finding
 from jobrisk.predictor.scripts.rules.context import SUBMIT_FOLDERS, Rule, Script, step_options

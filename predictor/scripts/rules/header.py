@@ -1,10 +1,10 @@
 """Rules on a script's first line, its line ends and its directives."""
 
-import difflib
 import os
 import re
 import shutil
 from collections.abc import Iterator
+lazy import difflib
 
 from jobrisk.predictor.scripts.directives import PREFIXES, Finding, RuleName, finding, first_command
 from jobrisk.predictor.scripts.directories import directory_problems
