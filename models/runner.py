@@ -5,9 +5,10 @@ many times slower on a shared login node.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import joblib
@@ -35,9 +36,8 @@ class Runner:
         self, work: Callable[..., Result], items: Sequence[Any], description: str, *shared: object
     ) -> list[Result]:
         """`work(*shared, item)` for each item. `shared` is sent to each Dask worker only once."""
-        with _pools().limit(limits=1, user_api="blas"), self._backend(shared):
-            parallel = joblib.Parallel(-1 if self.dask else self.threads, return_as="generator", batch_size=1)
-            results = parallel(joblib.delayed(work)(*shared, item) for item in items)
+        running = self._on_dask(work, items, shared) if self.dask else self._on_threads(partial(work, *shared), items)
+        with _pools().limit(limits=1, user_api="blas"), running as results:
             return list(self.tracked(results, len(items), description))
 
     def each[Item, Result](self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -55,11 +55,18 @@ class Runner:
         return self.track(steps, total, description) if self.track else steps
 
     @contextmanager
-    def _backend(self, shared: Sequence[object]) -> Iterator[None]:
-        if not self.dask:
-            with joblib.parallel_config("threading"):
-                yield
-            return
+    def _on_threads[Result](self, work: Callable[..., Result], items: Sequence[Any]) -> Iterator[Iterable[Result]]:
+        """Not joblib's: its pool starts a helper process, which prints a warning when a command is stopped."""
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            yield pool.map(work, items) if self.threads > 1 else map(work, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    @contextmanager
+    def _on_dask[Result](
+        self, work: Callable[..., Result], items: Sequence[Any], shared: Sequence[object]
+    ) -> Iterator[Iterable[Result]]:
         try:
             client = Client(self.dask, timeout=_DASK_TIMEOUT_S)  # type: ignore[no-untyped-call, unused-ignore]
         except ImportError as error:
@@ -67,4 +74,5 @@ class Runner:
         except (OSError, ValueError) as error:
             raise JobriskError(f"{self.dask}: no Dask scheduler answers there: {error}") from error
         with client, joblib.parallel_config("dask", client=client, scatter=list(shared)):
-            yield
+            parallel = joblib.Parallel(-1, return_as="generator", batch_size=1)
+            yield parallel(joblib.delayed(work)(*shared, item) for item in items)

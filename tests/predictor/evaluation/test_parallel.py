@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pandas as pd
 import pytest
 from distributed import LocalCluster
 
 from jobrisk.features import threads
+from jobrisk.models.runner import Runner
 from jobrisk.predictor import JobriskError, evaluate
 
 
@@ -27,6 +29,28 @@ def test_the_default_follows_the_affinity_and_is_modest(monkeypatch, allowed, ex
     monkeypatch.delenv(threads.VARIABLE, raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(allowed))
     assert threads.threads() == expected
+
+
+def test_threads_start_no_process_that_would_complain_when_a_command_is_stopped():
+    code = """import os; from jobrisk.models.runner import Runner
+Runner(threads=2).each(lambda number: os.kill(os.getpid(), 15), [1, 2])"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (-15, "")
+
+
+def test_an_interruption_begins_no_more_work_and_leaves_none_running():
+    begun, before = [], threading.active_count()
+
+    def work(number):
+        begun.append(number)
+        threading.Event().wait(0.05)
+
+    def interrupting(steps, total, description):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Runner(interrupting, threads=2).map(work, range(500), "")
+    assert (len(begun) < 500, threading.active_count()) == (True, before)
 
 
 def test_the_option_caps_every_library(site, tmp_path):
