@@ -56,8 +56,7 @@ def write_log(name: str, rows: int, megabytes: float | None, path: Path) -> None
     )
     site["state"] = site["state"].replace({"OUT_OF_MEMORY": "FAILED", "NODE_FAIL": "FAILED"})
     if name == "SWF":
-        numbered = {"user": "u" + site["user"].str[4:], "name": "app" + site["name"].str.len().astype(str)}
-        site = site.assign(**numbered, **{time: site[time] + 2 * 365 * 86_400 for time in ("submit", "start", "end")})
+        site = site.assign(user="u" + site["user"].str[4:], name="app" + site["name"].str.len().astype(str))
     site = site.sort_values("end") if name.endswith(UNSORTED) else site
     path.write_text(write(site[list(log_writers.JOB)].to_dict("records")))
 

@@ -337,8 +337,10 @@ def qacct(jobs, shape="%a %b %e %H:%M:%S %Y"):
 
 
 def swf(jobs):
+    began = min(job["submit"] for job in [JOB, *jobs])
+
     def numbers(job):
-        times = job["submit"] - JOB["submit"], job["start"] - job["submit"], job["end"] - job["start"]
+        times = job["submit"] - began, job["start"] - job["submit"], job["end"] - job["start"]
         request = job["cpus"], job["time_limit_s"], job["mem_mb"] * 1_024 // job["cpus"]
         status = {"COMPLETED": 1, "CANCELLED": 5}.get(job["state"], 0)
         return [
@@ -359,7 +361,7 @@ def swf(jobs):
         ]
 
     lines = ("".join(f"{number:>8} " for number in numbers(job)) + "\n" for job in jobs)
-    return f"; Version: 2.2\n; UnixStartTime: {JOB['submit']}\n;\n" + "".join(lines)
+    return f"; Version: 2.2\n; UnixStartTime: {began}\n;\n" + "".join(lines)
 
 
 # Each format's writer, and the columns that it cannot hold.
